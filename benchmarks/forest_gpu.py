@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 import xgboost
-from workloads import CAPTURES, WORKLOADS, capture
 
+from benchmarks.workloads import CAPTURES, WORKLOADS, capture
 from edge.errors import MachineError
 from edge.model import load_model, trees_gpu
 

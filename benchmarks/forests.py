@@ -14,8 +14,8 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from workloads import CACHE, CAPTURES, WORKLOADS, capture
 
+from benchmarks.workloads import CACHE, CAPTURES, WORKLOADS, capture
 from edge import threads
 from edge.model import load_model
 

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from workloads import BANDS, CAPTURES, capture
 
+from benchmarks.workloads import BANDS, CAPTURES, capture
 from edge.features import CATALOGUE, Features
 
 

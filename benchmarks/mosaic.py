@@ -22,8 +22,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 import rasterio
-from workloads import BANDS, CAPTURES, WORKLOADS, capture, labels
 
+from benchmarks.workloads import BANDS, CAPTURES, WORKLOADS, capture, labels
 from edge.batch import tiles
 from edge.model import load_model
 from edge.sensors.mosaic import open_mosaic

@@ -18,13 +18,13 @@ import joblib
 import numpy as np
 import onnxruntime
 import torch
-import workloads
-from architectures import UNet, patch_cnn, trained
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from workloads import CACHE
 
+from benchmarks import workloads
+from benchmarks.architectures import UNet, patch_cnn, trained
+from benchmarks.workloads import CACHE
 from edge import threads
 from edge.model import load_model
 from export.build import export

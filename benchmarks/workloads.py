@@ -14,12 +14,12 @@ import cv2
 import joblib
 import numpy as np
 
+from benchmarks.rows import CACHE
 from edge.bands import Band, positions
 from edge.scene import Scene
 from edge.sensors.micasense import calibrated
 from export.build import export
 
-CACHE = Path(__file__).parent / ".cache"
 BANDS = ("blue", "green", "red", "rededge", "nir")
 CAPTURES = {"orchard": "rededge/0000SET/000/IMG_0001_1.tif", "fields": "rededge-mx-dual/IMG_0431_1.tif"}
 

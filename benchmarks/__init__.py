@@ -1,0 +1,1 @@
+"""Swath beside its peers. `python -m benchmarks --help` says how to run them."""

@@ -1,0 +1,1 @@
+"""Every feature through each interface, on inputs that nothing was tuned to."""
