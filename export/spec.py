@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from edge.products.inputs import Inputs, Name, Names
+from edge.spec.inputs import Inputs, Name, Names
 from export.detectors.settings import Detector
 from export.networks.settings import Members, Network
 

@@ -7,9 +7,9 @@ import numpy as np
 from edge.bands import listed
 from edge.errors import InputError
 from edge.features import Features, formula, terms
-from edge.products.inputs import Inputs
 from edge.products.labels.naming import token
 from edge.scene import Scene
+from edge.spec.inputs import Inputs
 
 
 class Filter:

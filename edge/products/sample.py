@@ -18,10 +18,10 @@ from edge.model.composed import with_prediction
 from edge.products import canvas, labels, tables
 from edge.products.canvas import Canvas, Progress, Window
 from edge.products.filters import Filter
-from edge.products.inputs import Inputs
 from edge.results import NO_DATA
 from edge.scene import Scene, Units
 from edge.sensors.inputs import Flags
+from edge.spec.inputs import Inputs
 
 #: The most float32 values held at once, for a window's features and for a batch of rows.
 _VALUES = 8_000_000

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat, model_validator
 
 from edge.errors import InputError
-from edge.products.typed import Block
+from edge.spec.block import Block
 
 #: Tiles start and end on the grid of the coarsest pyramid level.
 Steps = Annotated[int, Field(gt=0, le=8192, multiple_of=128)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from edge.products.typed import Block, File
+from edge.spec.block import Block, File
 
 MAX_TILE_PX = 4096
 MAX_MEMBERS = 64

@@ -14,8 +14,8 @@ from edge.features.features import MAX_FEATURES, Scope
 from edge.model.bundle import Bundle
 from edge.model.composed import stage_bands
 from edge.model.parts import MAX_WINDOW
-from edge.products.typed import Block, File
 from edge.results import NO_DATA
+from edge.spec.block import Block, File
 
 AXES = ("row", "column", "feature")
 #: The most values in one pixel's window.

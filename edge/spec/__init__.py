@@ -1,0 +1,1 @@
+"""The parts of a model spec that sampling and export share."""
