@@ -1,123 +1,147 @@
-"""What gRPC and the disk add to a frame, and how a long flight holds up.
+"""What gRPC, the disk and fusing add to an Altum capture.
 
-    python benchmarks/service.py [--scratch DIR]
+A simulated Altum flies two lines with 80% forward overlap, and 1 m and 2° of error in its pose. Its captures
+go to a real `swath serve`, one a second, from a client on the same cores. The daemon keeps its defaults, so
+it answers only after fsync, and registers and fuses every frame. The model is `vegetation`, which is too
+quick to hide other work behind.
 
-The daemon is a process of its own, with its data in DIR: put that on the disk that you mean to fly with.
-"Added" is the time from `send` to the decoded result, less the daemon's time analysing that frame.
-Beside it are the same analysis with no daemon, and a plain write and fsync of the same bytes.
+"Added" is the time from `send` until the client has the decoded result, or has also heard that the live map
+shows the frame, less the time that the same capture takes in one process with no socket, disk or map. Each
+figure is the median over the flight, without its first captures, which solve the bands' alignment. Processor
+time is the daemon's and the client's over those seconds, so it includes what is overlapped or put off.
 """
 
-import argparse
-import json
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.daemons import Daemon, daemon, rendered, stored
+from benchmarks.rows import CACHE, Row, timed
 from edge.model import load_model
-from edge.scene import Units
-from edge.service.client import Client
-from edge.service.credentials import Credentials
 from edge.sim.cameras import preset
-from edge.sim.shot import Shot
+from edge.sim.flight import Flight
 from edge.survey.analyst import Analyst
-from edge.survey.frames import Frame, Part, Status
+from edge.survey.frames import Frame, Outcome
 
-CACHE = Path(__file__).parent / ".cache" / "service"
-
-
-def capture(camera: str) -> tuple[Part, ...]:
-    if not (folder := CACHE / camera).is_dir():
-        Shot(preset(camera)).write(folder)
-    return tuple((path.name, path.read_bytes()) for path in sorted(folder.iterdir()))
+FLIGHT = Flight(preset("altum"), lines=2, shots_a_line=10, position_error_m=1.0, attitude_error_deg=2.0)
+_UNTIMED = 3
 
 
-@contextmanager
-def daemon(scratch: Path | None, tls: bool) -> Iterator[tuple[Client, int, Path]]:
-    with tempfile.TemporaryDirectory(dir=scratch) as name:
-        command = [str(Path(sys.executable).with_name("swath")), "serve", "-m", "vegetation", "--json"]
-        command += ["--data", f"{name}/data", "--listen", "127.0.0.1:0"]
-        if credentials := Credentials.new() if tls else None:
-            credentials.write(Path(name, "daemon.json"))
-            command += ["--credentials", f"{name}/daemon.json"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-            try:
-                with Client(json.loads(process.stdout.readline())["address"], credentials) as client:
-                    yield client, process.pid, Path(name)
-            finally:
-                process.terminate()
+class Lap(NamedTuple):
+    """One capture: seconds from its start, and the processor's seconds until the next one's."""
+
+    outcome: Outcome
+    result_s: float
+    processor_s: float
+    receipt_s: float = 0.0
+    mapped_s: float = 0.0
 
 
-def plain_write(path: Path, parts: tuple[Part, ...]) -> None:
-    with path.open("wb") as file:
-        file.writelines(data for _, data in parts)
-        file.flush()
-        os.fsync(file)
+def rows(data: Path) -> Iterator[Row]:
+    panel, *shots = map(stored, rendered(FLIGHT))
+    alone = _alone(panel, shots)[_UNTIMED:]
+    with daemon("vegetation") as server:
+        served = _served(server, panel, shots)[_UNTIMED:]
+    for one, other in zip(served, alone, strict=True):
+        assert np.array_equal(one.outcome.result.classes, other.outcome.result.classes)
+        assert one.outcome.placement.registered_to, f"{one.outcome.frame_id} was not registered"
+
+    def added_ms(figure: str) -> np.ndarray:
+        pairs = zip(served, alone, strict=True)
+        return np.array([getattr(one, figure) - other.result_s for one, other in pairs]) * 1e3
+
+    def median_ms(laps: Sequence[Lap], figure: str) -> float:
+        return statistics.median(getattr(lap, figure) for lap in laps) * 1e3
+
+    mapped_ms, result_ms = added_ms("mapped_s"), added_ms("result_s")
+    yield Row(
+        "gRPC, the disk and fusing, added to an Altum capture",
+        "ms",
+        statistics.median(mapped_ms.tolist()),
+        limit=100,
+        note=f"to its result and the live map; {mapped_ms.max():.0f} ms at worst; "
+        f"the capture alone takes {median_ms(alone, 'result_s'):.0f} ms",
+    )
+    steps = {step: np.array([lap.outcome.timings_ms[step] for lap in served]) for step in _steps(served)}
+    yield Row(
+        "  to its result",
+        "ms",
+        statistics.median(result_ms.tolist()),
+        note="the daemon's steps: " + ", ".join(f"{step} {np.median(ms):.0f}" for step, ms in steps.items()),
+    )
+    yield Row(
+        "  gRPC and the disk",
+        "ms",
+        np.median(np.array([lap.result_s for lap in served]) * 1e3 - sum(steps.values())),
+        note=f"time outside those steps; the receipt comes at {median_ms(served, 'receipt_s'):.0f} ms; "
+        f"a plain write and fsync of the {sum(len(part) for _, part in panel.parts) / 1e6:.0f} MB takes "
+        f"{_plain_write_s(shots[:5]) * 1e3:.0f} ms",
+    )
+    spent_ms = [statistics.fmean(lap.processor_s for lap in laps) * 1e3 for laps in (served, alone)]
+    yield Row(
+        "  processor time, client included",
+        "ms",
+        spent_ms[0] - spent_ms[1],
+        note=f"mean; the capture alone takes {spent_ms[1]:.0f} ms",
+    )
 
 
-def overhead(camera: str, client: Client, folder: Path, repeats: int) -> str:
-    parts, analyst, rows = capture(camera), Analyst([load_model("vegetation")]), []
-    for number in range(repeats + 2):
-        frame, times = Frame(camera, str(number), parts), [time.perf_counter()]
-        client.send(frame)
-        times.append(time.perf_counter())
-        served = client.result(frame.flight, frame.id)
-        times.append(time.perf_counter())
-        time.sleep(0.02)
-        start = time.perf_counter()
-        direct = analyst.analyse(frame)
-        analysed = time.perf_counter()
-        plain_write(folder / f"{camera}-{number}", parts)
-        written = time.perf_counter()
-        assert served.status is Status.DONE and np.array_equal(served.result.classes, direct.result.classes)
-        whole, alone = times[2] - times[0], analysed - start
-        analysis = sum(ms for step, ms in served.timings_ms.items() if step != "wait") / 1e3
-        rows.append((times[1] - times[0], whole, analysis, whole - analysis, alone, written - analysed))
-    # The first frames solve the alignment.
-    cells = "".join(f"{statistics.median(column) * 1e3:13.0f}" for column in zip(*rows[2:], strict=True))
-    return f"{camera:12}{sum(len(data) for _, data in parts) / 1e6:5.0f}{cells}"
+def _steps(laps: Sequence[Lap]) -> list[str]:
+    return sorted(set.intersection(*(set(lap.outcome.timings_ms) for lap in laps)) - {"wait"})
 
 
-def long_flight(client: Client, pid: int, frames: int) -> None:
-    noise = np.random.default_rng(0)
-    arrays = {name: noise.uniform(0.02, 0.6, (48, 64)) for name in ("red", "nir")}
-    frame, stretch = Frame.from_arrays("long", "0", arrays, Units.REFLECTANCE), frames // 4
-    for first in range(0, frames, stretch):
-        start = time.perf_counter()
-        for number in range(first, first + stretch):
-            client.send(replace(frame, id=str(number)))
-            client.result("long", str(number))
-        each_ms = (time.perf_counter() - start) / stretch * 1e3
-        resident_mb = (
-            int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
-        )
-        print(f"to frame {first + stretch:5}: {each_ms:5.1f} ms each, daemon {resident_mb:.0f} MB")
+def _alone(panel: Frame, shots: Sequence[Frame]) -> list[Lap]:
+    analyst, laps = Analyst([load_model("vegetation")]), []
+    analyst.analyse(panel)
+    for shot in shots:
+        before_s = time.process_time()
+        result_s, outcome = timed(analyst.analyse, shot)
+        laps.append(Lap(outcome, result_s, time.process_time() - before_s))
+    return laps
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--scratch", type=Path)
-    parser.add_argument("--cameras", nargs="*", default=["rededge-mx", "altum", "altum-pt"])
-    parser.add_argument("--repeats", type=int, default=9)
-    parser.add_argument("--frames", type=int, default=2000, help="of the long flight; 0 for none")
-    parser.add_argument("--tls", action="store_true")
-    args = parser.parse_args()
-    columns = ("to receipt", "to result", "analysis", "added", "no daemon", "plain fsync")
-    print(f"{'median ms':12}{'MB':>5}" + "".join(f"{name:>13}" for name in columns))
-    with daemon(args.scratch, args.tls) as (client, pid, folder):
-        for camera in args.cameras:
-            print(overhead(camera, client, folder, args.repeats), flush=True)
-        if args.frames:
-            long_flight(client, pid, args.frames)
+def _served(server: Daemon, panel: Frame, shots: Sequence[Frame]) -> list[Lap]:
+    client, laps = server.client, []
+    is_mapped = {shot.id: threading.Event() for shot in shots}
+
+    def watch() -> None:
+        heard: set[str] = set()
+        for update in client.map_updates(panel.flight):
+            heard.update(frame.frame_id for frame in update.frames)
+            for frame_id in heard if update.is_current else ():
+                is_mapped[frame_id].set()
+
+    client.send(panel)
+    client.result(panel.flight, panel.id)
+    threading.Thread(target=watch, daemon=True).start()
+    for number, shot in enumerate(shots):
+        before_s, start_s = server.processor_s() + time.process_time(), time.perf_counter()
+        client.send(shot)
+        receipt_s = time.perf_counter() - start_s
+        outcome = client.result(shot.flight, shot.id)
+        result_s = time.perf_counter() - start_s
+        # The first capture may join the map only once the second shows the heading.
+        assert not number or is_mapped[shot.id].wait(60), f"{shot.id} never reached the map"
+        mapped_s = time.perf_counter() - start_s
+        time.sleep(max(0.0, FLIGHT.interval_s - mapped_s))
+        processor_s = server.processor_s() + time.process_time() - before_s
+        laps.append(Lap(outcome, result_s, processor_s, receipt_s, mapped_s))
+    return laps
 
 
-if __name__ == "__main__":
-    main()
+def _plain_write_s(shots: Sequence[Frame]) -> float:
+    def write(shot: Frame) -> None:
+        with Path(scratch, shot.id).open("wb") as file:
+            file.writelines(data for _, data in shot.parts)
+            file.flush()
+            os.fsync(file)
+
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        return statistics.median(timed(write, shot)[0] for shot in shots)
