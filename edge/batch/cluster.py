@@ -34,7 +34,9 @@ def connected(address: str) -> Iterator["Cluster"]:
     try:
         from distributed import Client
     except ImportError:
-        raise MachineError("--scheduler needs Dask: pip install 'swath[dask]'") from None
+        raise MachineError(
+            "--scheduler needs Dask. In Swath's source folder: pip install '.[dask]'"
+        ) from None
     try:
         client = Client(address, set_as_default=False)
     except ValueError as error:

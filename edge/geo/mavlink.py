@@ -27,7 +27,9 @@ def _dialect() -> Any:
     try:
         from pymavlink.dialects.v20 import ardupilotmega
     except ImportError:
-        raise MachineError("MAVLink needs an extra: pip install 'swath[mavlink]'.") from None
+        raise MachineError(
+            "pymavlink is missing. In Swath's source folder: pip install '.[mavlink]'"
+        ) from None
     return ardupilotmega
 
 

@@ -28,7 +28,7 @@ def find() -> str:
     try:
         return f"numba-cuda {metadata.version('numba-cuda')} on {name}"
     except metadata.PackageNotFoundError:
-        raise MachineError("Trees need numba-cuda, which comes with Swath's extra `cuda`.") from None
+        raise MachineError("Trees need numba-cuda. In Swath's source folder: pip install '.[cuda]'") from None
 
 
 class OnGpu:

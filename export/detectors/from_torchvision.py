@@ -17,7 +17,7 @@ try:
 
     from export.detectors import checkpoints
 except ImportError:
-    raise MachineError("Exporting this model needs torchvision. Install Swath's extra `pytorch`.") from None
+    raise MachineError("This needs torchvision. In Swath's source folder: pip install '.[pytorch]'") from None
 
 _SIDE_PX = 256
 _FREE_AXES = {2: "rows", 3: "columns"}

@@ -23,7 +23,7 @@ from export.networks import graphs
 try:
     import torch
 except ImportError:
-    raise MachineError("Exporting this model needs PyTorch. Install Swath's extra `pytorch`.") from None
+    raise MachineError("This needs PyTorch. In Swath's source folder: pip install '.[pytorch]'") from None
 
 
 def load(path: Path, trust: bool) -> Any:

@@ -79,7 +79,7 @@ def _from_keras(model: Any, spec: Spec, options: Options) -> Source:
     try:
         import keras
     except ImportError:
-        raise MachineError("Exporting this model needs Keras 3. Install Swath's extra `keras`.") from None
+        raise MachineError("This needs Keras 3. In Swath's source folder: pip install '.[keras]'") from None
     if keras.backend.backend() != "torch":
         raise InputError(
             "Keras is not on its torch back end. Save the model, and run `swath export` on that."

@@ -123,6 +123,6 @@ def test_cuda_without_numba_cuda_says_what_to_install(seeming_gpu, monkeypatch, 
     )
     trees = swath.json("doctor")["trees"]
     assert trees["cpu"] == {"works": True, "detail": "Numba on the CPU"}
-    assert not trees["cuda"]["works"] and "extra `cuda`" in trees["cuda"]["detail"]
+    assert not trees["cuda"]["works"] and "'.[cuda]'" in trees["cuda"]["detail"]
     with pytest.raises(MachineError, match=r"cuda is missing\. Trees need numba-cuda"):
         load_model("vegetation", "cuda")

@@ -12,8 +12,8 @@ from edge.errors import MachineError, SwathError
 
 #: The distribution that export needs for each framework, and how to get it.
 _EXPORTERS = {
-    "PyTorch": ("torch", "Install Swath's extra `pytorch`."),
-    "Keras": ("keras", "Install Swath's extra `keras`."),
+    "PyTorch": ("torch", "In Swath's source folder: pip install '.[pytorch]'"),
+    "Keras": ("keras", "In Swath's source folder: pip install '.[keras]'"),
     "scikit-learn": ("scikit-learn", "Install the version that trained the model."),
 }
 

@@ -16,7 +16,7 @@ from edge.runtime.networks.runner import Arrays, Runner, Sizes
 log = logging.getLogger(__name__)
 
 _REMEDIES = {
-    "tensorrt": "Install Swath's extra `tensorrt`; on a Jetson, use the TensorRT that comes with JetPack.",
+    "tensorrt": "A Jetson's comes with JetPack. Elsewhere, in Swath's source folder: pip install '.[tensorrt]'",
     "cupy": "Install cupy-cuda12x or cupy-cuda13x, to match CUDA.",
 }
 
