@@ -1,6 +1,6 @@
 """Swath's calls against the signatures of TensorRT's real Python bindings, which needs no GPU.
 
-docs/networks.md says how to run this with the bindings alone, without TensorRT's gigabytes of libraries.
+docs/architecture.md says how to run this with the bindings alone, without TensorRT's large libraries.
 """
 
 import json

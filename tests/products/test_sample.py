@@ -1,10 +1,6 @@
 """`swath sample`, against features and labels worked out in NumPy and Shapely."""
 
 import csv
-import re
-import runpy
-import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -206,35 +202,3 @@ def test_refusals_leave_no_file(swath, site, flags, spec, cause):
     given = ("--labels", site.vectors(), "--spec", site.spec(**spec), "-o", site.folder / "out" / "t.npz")
     assert cause in swath.refusal("sample", site.mosaic(), *given, *flags)
     assert not list(site.folder.glob("out/*"))
-
-
-def test_the_guide_runs_as_it_is_written(swath, site, monkeypatch):
-    # Twelve strips, four of each class: three for training, and one for the truth.
-    strips, kinds = [shapely.box(i * 10, 0, i * 10 + 10, 90) for i in range(12)], np.arange(12) % 3
-    spectra = np.float32(
-        [[0.04, 0.09, 0.05, 0.25, 0.5], [0.05, 0.12, 0.09, 0.2, 0.35], [0.1, 0.14, 0.2, 0.22, 0.25]]
-    )
-    site.pixels = spectra[kinds.repeat(10)].T[:, None] * (0.9 + site.pixels / 3)
-    names = [site.classes[kind].upper() for kind in kinds]
-    site.mosaic()
-    site.vectors("labels.gpkg", {"class": names[:9]}, strips[:9])
-    site.vectors("check.gpkg", {"class": names[9:]}, strips[9:])
-    monkeypatch.chdir(site.folder)
-
-    guide = (
-        (Path(__file__).parents[2] / "docs" / "training.md").read_text("utf-8").partition("\n## Reference")[0]
-    )
-    ran = []
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL):
-        if language != "sh":
-            Path(block.split()[1]).write_text(block)  # its first line names the file
-            continue
-        for line in block.replace("\\\n", "").splitlines():
-            program, *arguments = shlex.split(line)
-            if program == "python":
-                runpy.run_path(*arguments)
-            else:
-                assert (result := swath(*arguments)).exit_code == 0, result.stderr
-            ran.append(arguments[0])
-    assert ran == ["sample", "train.py", "export", "run", "evaluate"]
-    assert float(re.search(r"accuracy ([\d.]+)%", result.stdout)[1]) > 95

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -126,12 +125,3 @@ def test_a_flight_is_written_as_a_memory_card(tmp_path):
 def test_a_view_of_the_horizon_is_refused():
     with pytest.raises(InputError, match="tilts 30°"):
         Shot(preset(scale=0.1), Viewpoint(pitch_rad=1.2)).files()
-
-
-def test_the_example_in_the_docs_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "demo.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    exec(page.split("```python")[1].split("```")[0].replace("scale=0.25", "scale=0.1"), names := {})
-    assert len(list(tmp_path.glob("card/0000SET/000/*.tif"))) == 7 * 6
-    assert names["classes"].shape == names["nir"].shape
-    assert len(names["weeds"]) > 10

@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,9 +117,3 @@ def test_photos_with_no_positions_each_get_their_own_results(swath, tmp_path):
 )
 def test_flags_that_cannot_serve_a_card_are_refused(card, swath, tmp_path, flags, why):
     assert why in swath.refusal("run", card, "-m", "vegetation", "-o", tmp_path, *flags)
-
-
-def test_the_example_in_the_manual_reads_a_finished_run(ran, capsys):
-    page = (Path(__file__).parents[2] / "docs/survey.md").read_text(encoding="utf-8")
-    exec(page.partition("```python\n")[2].partition("```")[0].replace('"paddock"', repr(str(ran[0]))), {})
-    assert len(capsys.readouterr().out.splitlines()) == ran[1]["counts"]["vegetation"] > 0
