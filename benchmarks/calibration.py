@@ -1,28 +1,24 @@
-"""MicaSense files to aligned reflectance, alignment known: Swath beside plain NumPy and OpenCV.
+"""A real RedEdge capture from its files to aligned reflectance, and how well real captures' bands line up.
 
-    python benchmarks/calibration.py [--data DIR] [--cameras rededge,altum] [--repeats N]
+Swath's time, with the alignment known, covers reading the files, their tags, the light sensor, the check for
+drift and the mask of saturated pixels. The peers are handed the tags, the irradiance and the alignment, and
+do only the pixels: one makes its vignette and lens tables for each capture, as MicaSense's library does, and
+one keeps them.
 
-RedEdge and Dual captures come from DIR if it is given; all others are simulated at full size. Swath's time
-covers reading the files, their tags, the light sensor, the check for drift and the mask of saturated pixels.
-The baselines are handed the tags, the irradiance and the alignment, and do only the pixels: `plain` makes its
-vignette and lens tables for each capture, as a script does, and `tabled` keeps them.
+Misalignment is the worst band's median offset from green over 128 px patches. The measure shares no code with
+the aligner: it is OpenCV's ECC on the strength of edges, and must first find a shift that is put in.
 """
 
-import argparse
-import statistics
-import tempfile
-import time
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from edge import threads
-from edge.sensors.micasense import Calibrator, alignment, read_capture
-from edge.sim.cameras import preset
-from edge.sim.shot import Shot
-
-REAL = {"rededge": "rededge/0000SET/000/IMG_0001_1.tif", "rededge-mx-dual": "rededge-mx-dual/IMG_0431_1.tif"}
+from benchmarks.rows import Row, median_s
+from benchmarks.workloads import CAPTURES
+from edge.sensors.micasense import Calibrator, alignment, calibrated, read_capture
 
 
 def tables(header, to_grid):
@@ -56,68 +52,95 @@ def baseline(headers, irradiance, band_tables):
     return np.stack(bands)
 
 
-def median_ms(work, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+def speed(path):
+    calibrator, capture = Calibrator(), read_capture(path)
+    calibrator.scene(capture)
+    scene = calibrator.scene(capture)
+    states = {band["state"] for band in scene.calibration["alignment"].values()}
+    assert states == {"reference", "reused"}, f"The alignment was not reused: {states}"
 
-
-def compare(path, repeats):
-    calibrator = Calibrator()
-
-    def swath(bands=None):
-        return calibrator.scene(read_capture(path), bands)
-
-    first_ms = median_ms(swath, 1)
-    capture = read_capture(path)
-    narrow = [file for file in capture.files if file.header.imager.is_narrow]
-    names, headers = [file.band.name for file in narrow], [file.header for file in narrow]
-    scene = swath(names)
-    states = {scene.calibration["alignment"][name]["state"] for name in names}
-    assert states == {"reference", "reused"}, f"the alignment was not reused: {states}"
-
-    green = capture.reference.header
+    headers, green = capture.headers, capture.reference.header
     reference = alignment.View(capture.reference, green)
     homographies = [
         alignment.from_rig(green, green)
         if file is capture.reference
         else alignment.solve(alignment.View(file, green), reference).to_grid
-        for file in narrow
+        for file in capture.files
     ]
     irradiance, kept = scene.calibration["irradiance"], list(map(tables, headers, homographies))
     difference = np.abs(baseline(headers, irradiance, kept) - scene.pixels)[:, scene.valid].max()
-    assert difference < 1e-5, f"Swath and the baseline differ by {difference}"
+    assert difference < 1e-5, f"Swath and the peers differ by {difference}"
 
-    swath_ms = median_ms(lambda: swath(names), repeats)
-    plain_ms = median_ms(lambda: baseline(headers, irradiance, map(tables, headers, homographies)), 3)
-    tabled_ms = median_ms(lambda: baseline(headers, irradiance, kept), max(3, repeats // 4))
-    every_ms = median_ms(swath, max(3, repeats // 4)) if len(narrow) < len(capture.files) else swath_ms
-    return (
-        f"{len(narrow):5} {swath_ms:8.1f} {plain_ms:7.0f} ({plain_ms / swath_ms:4.1f}×) "
-        f"{tabled_ms:6.0f} ({tabled_ms / swath_ms:3.1f}×) {every_ms:10.1f} {first_ms:12.0f} "
-        f"{difference:11.1e}"
+    swath_s = median_s(lambda: calibrator.scene(read_capture(path)), repeats=60)
+    plain_s = median_s(lambda: baseline(headers, irradiance, map(tables, headers, homographies)), repeats=3)
+    tabled_s = median_s(baseline, headers, irradiance, kept, repeats=15)
+    return Row(
+        "RedEdge files to aligned reflectance, alignment known",
+        "ms",
+        1000 * swath_s,
+        {"NumPy + OpenCV": 1000 * plain_s, "NumPy + OpenCV, tables kept": 1000 * tabled_s},
+        limit=20,
+        note=f"reflectance within {difference:.0e}",
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", type=Path, help="the folder of real captures")
-    parser.add_argument("--cameras", default="rededge,rededge-mx-dual,altum,altum-pt")
-    parser.add_argument("--repeats", type=int, default=40)
-    args = parser.parse_args()
+def edge_strength(image):
+    smooth = cv2.GaussianBlur(np.log(np.nan_to_num(image).astype(np.float32).clip(0) + 0.01), (0, 0), 1)
+    return cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
+
+
+def shift_px(first, second):
+    """How far apart two patches lie, or infinity if they cannot be matched."""
+    (x, y), _ = cv2.phaseCorrelate(
+        first.copy(), second.copy(), cv2.createHanningWindow(first.shape, cv2.CV_32F)
+    )
+    # Phase correlation alone reads half a pixel as a quarter, so it only gives the start.
+    start, until = (
+        np.float32([[1, 0, x], [0, 1, y]]),
+        (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 30, 1e-5),
+    )
+    try:
+        _, warp = cv2.findTransformECC(
+            first.copy(), second.copy(), start, cv2.MOTION_TRANSLATION, until, None, 1
+        )
+    except cv2.error:
+        return np.inf
+    return np.hypot(*warp[:, 2])
+
+
+def offset_px(first, second, valid, side=128):
+    """The median offset of two images' patches."""
+    first, second = edge_strength(first), edge_strength(second)
+    corners = product(*(range(side // 4, length - side, side) for length in valid.shape))
+    patches = [np.s_[y : y + side, x : x + side] for y, x in corners]
+    shifts = [shift_px(first[patch], second[patch]) for patch in patches if valid[patch].mean() > 0.95]
+    assert len(shifts) >= 4
+    return float(np.median(shifts))
+
+
+def misalignment(camera, path):
+    scene, capture = calibrated(path), read_capture(path)
+    green = scene.pixels[capture.files.index(capture.reference)]
+    moved = cv2.warpAffine(
+        green, np.float32([[1, 0, 0.3], [0, 1, 0.4]]), green.shape[::-1], flags=cv2.INTER_LANCZOS4
+    )
+    found_px = offset_px(green, moved, scene.valid)
+    assert abs(found_px - 0.5) < 0.1, f"The measure took a shift of 0.5 px for {found_px}"
+    offsets = {
+        band.name: offset_px(green, pixels, scene.valid)
+        for band, pixels in zip(scene.bands, scene.pixels, strict=True)
+    }
+    raw_px = max(offset_px(capture.reference.counts, file.counts, scene.valid) for file in capture.files)
+    worst = max(offsets, key=offsets.get)
+    note = f"{worst} is the worst of {len(offsets)} bands; a shift of 0.5 px reads as {found_px:.2f}"
+    return Row(
+        f"Band misalignment, {camera}", "px", offsets[worst], {"raw files": raw_px}, limit=0.3, note=note
+    )
+
+
+def rows(data: Path) -> Iterator[Row]:
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)  # imread warns of every private tag
-    print(f"Median milliseconds a capture, on {threads.COUNT} threads. `every band` adds pan and thermal.")
-    print(f"{'':28}bands    Swath           plain        tabled every band  first frame  difference")
-    for name in args.cameras.split(","):
-        with tempfile.TemporaryDirectory() as folder:
-            real = args.data and name in REAL
-            path = args.data / REAL[name] if real else Shot(preset(name)).write(Path(folder))[0]
-            label = f"{name} ({'real' if real else 'simulated'})"
-            print(f"{label:28}{compare(path, args.repeats)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    rededge, dual = (data / name for name in CAPTURES.values())
+    yield speed(rededge)
+    yield misalignment("RedEdge", rededge)
+    yield misalignment("RedEdge-MX Dual", dual)

@@ -4,16 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import rasterio
-
-from edge.batch import cog
-from edge.batch.jobs import Compute
+from edge.batch.jobs import RASTERS, Compute
 from edge.batch.tiled import TiledRun, Tiling
 from edge.errors import InputError
 from edge.features import Features
 from edge.files import written_aside
 from edge.scene import Scene
-from edge.sensors import geotiff, inputs
+from edge.sensors import cog, geotiff, inputs
 from edge.sensors.mosaic import Mosaic
 from edge.survey import outputs
 
@@ -51,14 +48,16 @@ def write(
 
 def _write_tiled(run: TiledRun, names: Sequence[str], output: Path, overwrite: bool) -> None:
     mosaic = run.job.mosaic
+
+    def dress(raster: Any) -> None:
+        raster.descriptions = names
+        raster.update_tags(**{geotiff.UNITS_TAG: _UNITS})
+
     with run.computed(output.with_name(f".{output.name}.swath-work")) as store:
-        joined = store.joined("indices", run.tiles, (len(names), *mosaic.shape), mosaic.grid)
-        with rasterio.open(joined, "r+") as raster:
-            raster.descriptions = names
-            raster.update_tags(**{geotiff.UNITS_TAG: _UNITS})
+        source = store.joined("indices", run.tiles, len(names)).read_if_any
         # Within the store, so that what a kill leaves behind goes when the run is taken up again.
         with written_aside(whole := store.folder / "whole.tif") as aside:
-            cog.write(joined, aside)
+            cog.write(aside, source, (len(names), *mosaic.shape), RASTERS["indices"], mosaic.grid, dress)
         _check_free(output, overwrite)
         whole.replace(output)
 

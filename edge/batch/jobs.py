@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 #: What a tile gives, by name. A tile with no data gives nothing.
 Arrays = dict[str, np.ndarray]
 #: The arrays that are pieces of a (band, row, column) raster, and each one's value for no data.
-RASTERS = {"classes": NO_DATA, "confidence": np.nan, "indices": np.nan}
+RASTERS: dict[str, np.generic] = {
+    "classes": np.uint8(NO_DATA),
+    "confidence": np.float32("nan"),
+    "indices": np.float32("nan"),
+}
 _ANY_TIME = nullcontext()
 
 
@@ -105,6 +109,8 @@ class Job:
 
     def run(self, reader: Reader, tile: Tile, turn: AbstractContextManager = _ANY_TIME) -> Arrays:
         """Read a tile, and then wait for a `turn` to compute it."""
+        if reader.is_blank(tile.rows, tile.columns):
+            return {}
         scene = reader.read(tile.read_rows, tile.read_columns)
         wanted = np.zeros(scene.shape, bool)
         wanted[tile.core] = scene.valid[tile.core]

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
 
-from edge.batch import cog, progress
+from edge.batch import progress
 from edge.batch.clock import Clock
 from edge.batch.store import Store
 from edge.batch.tiled import TiledRun
@@ -17,7 +16,7 @@ from edge.batch.tiles import Tile
 from edge.geo.area import Ground
 from edge.model import Model
 from edge.results import ClassMap, Detections
-from edge.survey import legend, outputs, preview
+from edge.survey import outputs, preview
 from edge.survey.findings import Findings, Reporting
 
 WORK = ".swath-work"
@@ -54,40 +53,26 @@ def _finish_map(
     run: TiledRun, model: Model, store: Store, stage: Path, findings: Findings
 ) -> tuple[dict[str, Any], np.ndarray]:
     """Write the rasters while the patches are traced. Returns the summary, and the classes for a preview."""
-    mosaic, thinned = run.job.mosaic, []
+    mosaic = run.job.mosaic
     (height, width), step = mosaic.shape, preview.stride(mosaic.shape)
-    classes, confidence = (
-        store.joined(name, run.tiles, (1, height, width), mosaic.grid) for name in ("classes", "confidence")
-    )
-    with rasterio.open(classes, "r+") as raster:
-        legend.dress(raster, model.classes, model.targets)
-    with rasterio.open(confidence, "r+") as raster:
-        raster.descriptions = ("confidence",)
+    classes, confidence = (store.joined(name, run.tiles) for name in ("classes", "confidence"))
     tops = range(0, height, max(_STRIP_PIXELS // width, 1))
 
     def strips() -> Iterator[ClassMap]:
-        with (
-            rasterio.open(classes) as kinds,
-            rasterio.open(confidence) as scores,
-            progress.shown("Writing maps and patches", len(tops)) as advance,
-        ):
+        with progress.shown("Writing maps and patches", len(tops)) as advance:
             for top in tops:
-                window = (top, min(top + tops.step, height)), (0, width)
-                strip = ClassMap(model.classes, kinds.read(1, window=window), scores.read(1, window=window))
-                thinned.append(strip.classes[-top % step :: step, ::step].copy())
-                yield strip
+                window = slice(top, min(top + tops.step, height)), slice(0, width)
+                yield ClassMap(model.classes, classes.read(*window)[0], confidence.read(*window)[0])
                 advance()
 
     with ThreadPoolExecutor(1) as pool:
-        copies = [
-            pool.submit(cog.write, classes, stage / outputs.CLASSES),
-            pool.submit(cog.write, confidence, stage / outputs.CONFIDENCE, outputs.CONFIDENCE_COMPRESSION),
-        ]
+        sources = classes.read_if_any, confidence.read_if_any
+        rasters = pool.submit(
+            outputs.write_rasters, stage, *sources, mosaic.shape, model.classes, model.targets, mosaic.grid
+        )
         summary = findings.of_map(strips())
-    for copy in copies:
-        copy.result()
-    legend.write_sidecar(stage / outputs.LEGEND, model.classes, model.targets)
-    return summary, np.concatenate(thinned)
+    rasters.result()
+    return summary, classes.read(slice(0, height, step), slice(0, width, step))[0]
 
 
 def _detections(model: Model, store: Store, tiles: Sequence[Tile]) -> Detections:

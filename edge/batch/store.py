@@ -4,24 +4,19 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import Element, ElementTree, SubElement
 from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
-from rasterio import Affine
 
 from edge.batch.jobs import RASTERS, Arrays
 from edge.batch.tiles import Tile
 from edge.errors import InputError
 from edge.files import written_aside
-from edge.place import Grid
-from edge.sensors import geotiff
 
 
 class Store:
-    """One run's tiles. Each has a TIFF for each raster, and an `.npz` that is written last."""
+    """One run's tiles. Each has a file of bare pixels for each raster, and an `.npz` that is written last."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -29,69 +24,67 @@ class Store:
     def has(self, tile: Tile) -> bool:
         """Whether a tile is finished, with every file that it had then."""
         try:
-            sizes = self._sizes(tile)
-            return all(self._raster(tile, name).stat().st_size == size for name, size in sizes.items())
+            sizes = {name: size for name, size in self.small(tile).items() if name in RASTERS}
+            return all(self._path(tile, name).stat().st_size == size for name, size in sizes.items())
         except (OSError, EOFError, ValueError, BadZipFile):
             return False
 
-    def is_empty(self, tile: Tile) -> bool:
-        return not self.small(tile)
-
     def put(self, tile: Tile, arrays: Arrays) -> None:
-        rest = dict(arrays)
+        small = dict(arrays)
         for name in RASTERS.keys() & arrays.keys():
-            pixels, path = arrays[name], self._raster(tile, name)
-            with (
-                written_aside(path) as aside,
-                geotiff.created(aside, pixels.shape, pixels.dtype, None, **_layout(tile)) as raster,
-            ):
-                raster.write(pixels)
-            rest[name] = np.array(path.stat().st_size)
-        with written_aside(self._marker(tile)) as aside, aside.open("wb") as file:
-            np.savez(file, **rest)  # type: ignore[arg-type]
+            with written_aside(self._path(tile, name)) as aside:
+                small[name] = np.array(aside.write_bytes(np.ascontiguousarray(arrays[name]).data))
+        with written_aside(self._path(tile, "npz")) as aside, aside.open("wb") as file:
+            np.savez(file, **small)  # type: ignore[arg-type]
 
     def small(self, tile: Tile) -> Arrays:
         """A tile's arrays, with each raster's size in bytes in place of its pixels."""
-        with self._marker(tile).open("rb") as opened, np.load(opened) as file:
+        with self._path(tile, "npz").open("rb") as opened, np.load(opened) as file:
             return dict(file)
 
-    def joined(self, name: str, tiles: Sequence[Tile], shape: Sequence[int], grid: Grid | None) -> Path:
-        """A VRT that shows the tiles' rasters of this name as one of (bands, rows, columns)."""
-        count, height, width = shape
-        root = Element("VRTDataset", rasterXSize=str(width), rasterYSize=str(height))
-        if grid:
-            SubElement(root, "SRS").text = grid.crs_wkt
-            SubElement(root, "GeoTransform").text = ",".join(map(repr, Affine(*grid.transform).to_gdal()))
-        filled = [tile for tile in tiles if self._raster(tile, name).exists()]
-        for number in map(str, range(1, count + 1)):
-            band = SubElement(root, "VRTRasterBand", dataType="Byte" if name == "classes" else "Float32")
-            SubElement(band, "NoDataValue").text = str(RASTERS[name])
-            for tile in filled:
-                source, size = (
-                    SubElement(band, "SimpleSource"),
-                    {"ySize": str(tile.shape[0]), "xSize": str(tile.shape[1])},
-                )
-                SubElement(source, "SourceFilename", relativeToVRT="1").text = self._raster(tile, name).name
-                SubElement(source, "SourceBand").text = number
-                SubElement(source, "SrcRect", size, xOff="0", yOff="0")
-                SubElement(source, "DstRect", size, xOff=str(tile.columns.start), yOff=str(tile.rows.start))
-        ElementTree(root).write(path := self.folder / f"{name}.vrt", encoding="utf-8")
-        return path
+    def joined(self, name: str, tiles: Sequence[Tile], bands: int = 1) -> "Joined":
+        files = [(tile, path) for tile in tiles if (path := self._path(tile, name)).exists()]
+        return Joined(files, bands, RASTERS[name])
 
-    def _sizes(self, tile: Tile) -> Arrays:
-        return {name: size for name, size in self.small(tile).items() if name in RASTERS}
-
-    def _raster(self, tile: Tile, name: str) -> Path:
-        return self.folder / f"{tile.name}.{name}.tif"
-
-    def _marker(self, tile: Tile) -> Path:
-        return self.folder / f"{tile.name}.npz"
+    def _path(self, tile: Tile, name: str) -> Path:
+        return self.folder / f"{tile.name}.{name}"
 
 
-def _layout(tile: Tile) -> dict[str, Any]:
-    """Small blocks. In strips, a wide tile would be read again for each block of the finished map."""
-    rows, columns = (min(most, size + -size % 16) for most, size in zip((64, 512), tile.shape, strict=True))
-    return {"driver": "GTiff", "interleave": "band", "tiled": True, "blockysize": rows, "blockxsize": columns}
+class Joined:
+    """The tiles' pieces of one raster, read as if they were whole."""
+
+    def __init__(self, files: Sequence[tuple[Tile, Path]], bands: int, nodata: np.generic) -> None:
+        self._files, self._bands, self._nodata = files, bands, nodata
+        self._bounds_px = np.reshape([tile.bounds_px for tile, _ in files], (-1, 4)).T
+
+    def read(self, rows: slice, columns: slice) -> np.ndarray:
+        """(band, row, column), for slices that may have a step."""
+        shape = (len(range(span.start, span.stop, span.step or 1)) for span in (rows, columns))
+        pixels = np.full((self._bands, *shape), self._nodata)
+        for tile, path in self._within(rows, columns):
+            (from_rows, to_rows), (from_columns, to_columns) = map(
+                _shared, (tile.rows, tile.columns), (rows, columns)
+            )
+            # Mapped anew each time, because every page that has been touched counts as memory.
+            piece = np.memmap(path, pixels.dtype, "r", shape=(self._bands, *tile.shape))
+            pixels[:, to_rows, to_columns] = piece[:, from_rows, from_columns]
+        return pixels
+
+    def read_if_any(self, rows: slice, columns: slice) -> np.ndarray | None:
+        return self.read(rows, columns) if self._within(rows, columns) else None
+
+    def _within(self, rows: slice, columns: slice) -> list[tuple[Tile, Path]]:
+        left, top, right, bottom = self._bounds_px
+        meets = (left < columns.stop) & (right > columns.start) & (top < rows.stop) & (bottom > rows.start)
+        return [self._files[i] for i in np.flatnonzero(meets).tolist()]
+
+
+def _shared(own: slice, wanted: slice) -> tuple[slice, slice]:
+    """The wanted pixels that a tile owns: where they lie in the tile, and among the wanted."""
+    step = wanted.step or 1
+    first, last = (len(range(wanted.start, min(edge, wanted.stop), step)) for edge in (own.start, own.stop))
+    start = wanted.start + first * step - own.start
+    return slice(start, start + (last - first) * step, step), slice(first, last)
 
 
 @contextmanager

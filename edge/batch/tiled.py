@@ -10,8 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import rasterio
-
 from edge import __version__
 from edge.batch import progress, store, tiles
 from edge.batch.jobs import Job, Task
@@ -19,9 +17,6 @@ from edge.batch.workers import Threads, Workers
 from edge.errors import InputError
 from edge.sensors.mosaic import Mosaic
 from edge.sensors.mosaic.files import fingerprint
-
-#: GDAL's cache while tiles are joined. By default it would grow to a twentieth of the machine's memory.
-_CACHE_BYTES = 32 << 20
 
 log = logging.getLogger(__name__)
 
@@ -85,14 +80,13 @@ class TiledRun:
                 raise InputError(
                     f"{mosaic.path} changed while it was being read. Run again once it is whole."
                 )
-            empty = sum(kept.is_empty(tile) for tile in self.tiles)
+            empty = sum(not kept.small(tile) for tile in self.tiles)
             if empty == total:
                 log.warning(
                     "%s has no data%s.", mosaic.path, " inside the boundary" * bool(self.job.boundary_px)
                 )
             self.counts = {"total": total, "empty": empty, "resumed": done}
-            with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
-                yield kept
+            yield kept
 
 
 def _stamps(mosaic: Mosaic) -> list[tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 from edge.errors import LimitError
 from edge.sensors.mosaic import Mosaic
@@ -50,15 +51,20 @@ def plan(mosaic: Mosaic, halo_px: int, align_px: int, outputs: int, side_px: int
     steps = (side_px, side_px) if side_px else _tile_shape(mosaic, halo_px, max(outputs, len(mosaic.layers)))
     if math.prod(math.ceil(size / step) for size, step in zip(mosaic.shape, steps, strict=True)) > MAX_TILES:
         raise LimitError(f"{mosaic.path} would make over {MAX_TILES:,} tiles. Give a larger --tile-size.")
+    # Tiles of whole blocks start early by their halo, so that their windows end where a block does.
+    leads = (
+        halo_px if not side_px and halo_px < block < step and step % block == 0 else 0
+        for block, step in zip(mosaic.block_shape, steps, strict=True)
+    )
     down, across = (
         [
             (
-                slice(start, min(start + step, size)),
-                slice(max(start - halo_px, 0) // align_px * align_px, min(start + step + halo_px, size)),
+                slice(start, stop),
+                slice(max(start - halo_px, 0) // align_px * align_px, min(stop + halo_px, size)),
             )
-            for start in range(0, size, step)
+            for start, stop in pairwise([0, *(edge - lead for edge in range(step, size, step)), size])
         ]
-        for size, step in zip(mosaic.shape, steps, strict=True)
+        for size, step, lead in zip(mosaic.shape, steps, leads, strict=True)
     )
     return [Tile(rows, columns, tall, wide) for rows, tall in down for columns, wide in across]
 

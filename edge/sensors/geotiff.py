@@ -74,15 +74,26 @@ def created(
 
     GDAL writes a file's last blocks as it closes it, where rasterio does not report a full disk.
     """
-    count, height, width = shape
-    place = {"crs": grid.crs_wkt, "transform": Affine(*grid.transform)} if grid else {}
     options = options or {"driver": "GTiff", "interleave": "band"}
     with MemoryFile() as memory:
-        with memory.open(
-            count=count, height=height, width=width, dtype=dtype, nodata=nodata, **place, **options
-        ) as file:
+        with opened_in(memory, shape, dtype, nodata, grid, **options) as file:
             yield file
         path.write_bytes(memory.getbuffer())
+
+
+def opened_in(
+    memory: MemoryFile,
+    shape: Sequence[int],
+    dtype: Any,
+    nodata: float | None,
+    grid: Grid | None,
+    **options: Any,
+) -> Any:
+    count, height, width = shape
+    place = {"crs": grid.crs_wkt, "transform": Affine(*grid.transform)} if grid else {}
+    return memory.open(
+        count=count, height=height, width=width, dtype=dtype, nodata=nodata, **place, **options
+    )
 
 
 def grid_of(raster: DatasetReader) -> Grid | None:
@@ -93,10 +104,13 @@ def grid_of(raster: DatasetReader) -> Grid | None:
     return Grid(raster.crs.to_wkt(version="WKT2_2019") if raster.crs else None, raster.transform[:6])
 
 
+def block_span(raster: DatasetReader, band: int, row: int, column: int) -> tuple[int, int]:
+    """Where in a TIFF a block starts and how long it is: both 0 for one that was never written."""
+    start, size = (
+        raster.get_tag_item(f"BLOCK_{item}_{column}_{row}", "TIFF", band) for item in ("OFFSET", "SIZE")
+    )
+    return int(start or 0), int(size or 0)
+
+
 def block_ends(raster: DatasetReader, band: int) -> Iterator[int]:
-    """Where in a TIFF each of a band's blocks ends, or 0 for one that was never written."""
-    for (row, column), _ in raster.block_windows(band):
-        items = (
-            raster.get_tag_item(f"BLOCK_{item}_{column}_{row}", "TIFF", band) for item in ("OFFSET", "SIZE")
-        )
-        yield sum(int(item or 0) for item in items)
+    return (sum(block_span(raster, band, *block)) for block, _ in raster.block_windows(band))

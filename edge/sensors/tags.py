@@ -25,8 +25,10 @@ _MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}
 
 # TIFF's field types, as struct codes. Two codes make a fraction.
 _BYTES, _TEXT = (1, 7), 2
-_CODES = dict(enumerate(["B", "B", "H", "I", "II", "b", "B", "h", "i", "ii", "f", "d", "I"], start=1))
-_SIZES = {kind: struct.calcsize(f"<{code}") for kind, code in _CODES.items()}
+_CODES = dict(enumerate(["B", "B", "H", "I", "II", "b", "B", "h", "i", "ii", "f", "d", "I"], start=1)) | {
+    16: "Q"
+}
+FIELD_BYTES = {kind: struct.calcsize(f"<{code}") for kind, code in _CODES.items()}
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 
 
@@ -150,7 +152,7 @@ class _Directories:
         directory = {}
         table = self._read(offset + 2, 12 * entries)
         for tag, kind, count, field in struct.iter_unpack(f"{self.order}HHI4s", table):
-            if size := count * _SIZES.get(kind, 0):
+            if size := count * FIELD_BYTES.get(kind, 0):
                 (start,) = struct.unpack(f"{self.order}I", field)
                 raw = field[:size] if size <= 4 else self._read(start, size)
                 directory[tag] = self._decode(kind, count, raw)

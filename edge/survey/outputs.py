@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +17,7 @@ from edge.geo.area import Ground
 from edge.place import Grid
 from edge.results import NO_DATA, ClassMap, Result
 from edge.scene import Scene
-from edge.sensors import geotiff
+from edge.sensors import cog
 from edge.survey import legend, preview
 from edge.survey.findings import Findings, Reporting
 from edge.survey.frames import Outcome
@@ -55,7 +56,6 @@ def write(
     A frame has a `ground` in place of a `grid`. The `scene` is only for the preview.
     """
     check_free(folder, overwrite)
-    folder.mkdir(parents=True, exist_ok=True)
     thinned = slice(None, None, preview.stride(shape))
     with staged(folder, overwrite) as stage:
         ground = ground or Ground.of(grid, shape)
@@ -64,7 +64,15 @@ def write(
         )
         if isinstance(result, ClassMap):
             summary = findings.of_map([result])
-            _write_rasters(stage, result, targets, grid)
+            write_rasters(
+                stage,
+                cog.of_array(result.classes[None]),
+                cog.of_array(result.confidence[None]),
+                shape,
+                result.names,
+                targets,
+                grid,
+            )
         else:
             summary = findings.of_boxes(result)
         shown = result.classes[thinned, thinned] if isinstance(result, ClassMap) else result
@@ -100,21 +108,33 @@ def check_free(folder: Path, overwrite: bool, also: Sequence[str] = ()) -> None:
         raise InputError(f"{folder} already holds {there[0]}. Choose another folder, or add --overwrite.")
 
 
+def staged(
+    folder: Path, overwrite: bool, within: Path | None = None, spare: str = ""
+) -> AbstractContextManager[Path]:
+    """`replacing` whatever result the folder holds, but for the file called `spare`."""
+
+    def earlier() -> Iterator[Path]:
+        check_free(folder, overwrite)
+        # Without a map beside them, files of a survey's names are the user's own.
+        surveyed = SURVEY_FILES if (folder / MAP).exists() else ()
+        yield from (folder / name for name in (*reversed(FILES), *surveyed) if name != spare)
+
+    return replacing(folder, earlier(), within)
+
+
 @contextmanager
-def staged(folder: Path, overwrite: bool, within: Path | None = None, spare: str = "") -> Iterator[Path]:
-    """Yield a hidden folder to fill. On success its files take the place of any earlier result."""
+def replacing(folder: Path, earlier: Iterable[Path], within: Path | None = None) -> Iterator[Path]:
+    """Yield a hidden folder to fill. On success its files reach the disk and take the place of `earlier`."""
+    folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", suffix=".part", dir=within or folder) as name:
         yield Path(name)
         files = sorted(Path(name).iterdir(), key=lambda file: file.name == SUMMARY)
         for file in files:
             with file.open("rb+") as opened:
                 os.fsync(opened)
-        check_free(folder, overwrite)
-        # Without a map beside them, files of a survey's names are the user's own.
-        surveyed = SURVEY_FILES if (folder / MAP).exists() else ()
-        for earlier in (name for name in (*reversed(FILES), *surveyed) if name != spare):
-            (folder / earlier).unlink(missing_ok=True)
-            remove_sidecars(folder / earlier)
+        for path in earlier:
+            path.unlink(missing_ok=True)
+            remove_sidecars(path)
         for file in files:
             file.replace(folder / file.name)
 
@@ -124,14 +144,21 @@ def remove_sidecars(path: Path) -> None:
         path.with_name(pattern.format(path.name)).unlink(missing_ok=True)
 
 
-def _write_rasters(stage: Path, result: ClassMap, targets: Sequence[str], grid: Grid | None) -> None:
-    shape = (1, *result.classes.shape)
-    options = {"driver": "GTiff", "compress": "deflate", "zlevel": 1, "zstd_level": 1, "tiled": True}
-    with geotiff.created(stage / CLASSES, shape, "uint8", NO_DATA, grid, **options) as raster:
-        legend.dress(raster, result.names, targets)
-        raster.write(result.classes, 1)
-    options["compress"] = CONFIDENCE_COMPRESSION
-    with geotiff.created(stage / CONFIDENCE, shape, "float32", np.nan, grid, **options) as raster:
+def write_rasters(
+    stage: Path,
+    classes: cog.Source,
+    confidence: cog.Source,
+    shape: tuple[int, int],
+    names: Sequence[str],
+    targets: Sequence[str],
+    grid: Grid | None,
+) -> None:
+    """Write the classes, with their legend, and the confidence."""
+
+    def name_band(raster: Any) -> None:
         raster.descriptions = ("confidence",)
-        raster.write(result.confidence, 1)
-    legend.write_sidecar(stage / LEGEND, result.names, targets)
+
+    dress = partial(legend.dress, names=names, targets=targets)
+    cog.write(stage / CLASSES, classes, (1, *shape), np.uint8(NO_DATA), grid, dress)
+    cog.write(stage / CONFIDENCE, confidence, (1, *shape), np.float32("nan"), grid, name_band)
+    legend.write_sidecar(stage / LEGEND, names, targets)

@@ -13,9 +13,7 @@ import rasterio
 from filelock import FileLock
 from numpy.testing import assert_array_equal
 
-from edge.batch import cog
 from edge.batch.store import Store
-from edge.errors import MachineError
 
 TILES = ("--tile-size", 40, "--workers", 1)
 
@@ -64,7 +62,7 @@ main(sys.argv[1:])
 
 def test_a_damaged_tile_is_done_again(field, forest, interrupted, run, reference, tmp_path):
     interrupted("run", path := field.write(tmp_path / "a.tif"), "-m", forest.path, "-o", tmp_path / "out")
-    next(tmp_path.rglob("0-40.classes.tif")).unlink()
+    next(tmp_path.rglob("0-40.classes")).unlink()
     next(tmp_path.rglob("0-80.npz")).write_bytes(b"PK")
     output = run(path, *TILES, folder=tmp_path / "out")
     assert output.summary["tiles"]["resumed"] == 2
@@ -136,17 +134,6 @@ def test_a_full_disk_leaves_the_earlier_result_and_the_tiles(
     output = run(path, "--overwrite", *TILES, folder=out)
     assert output.summary["tiles"]["resumed"] == (9 if size > 3_000 else 0)
     output.assert_same(reference)
-
-
-@pytest.mark.parametrize("short", [2, 1000, 200_000])
-def test_a_cog_whose_last_bytes_did_not_fit_is_an_error(short, field, tmp_path):
-    source = field.write(tmp_path / "a.tif", np.random.default_rng(0).random((1, 300, 600), np.float32))
-    cog.write(source, tmp_path / "whole.tif")
-    with (
-        files_limited_to((tmp_path / "whole.tif").stat().st_size - short),
-        pytest.raises(MachineError, match="disk"),
-    ):
-        cog.write(source, tmp_path / "short.tif")
 
 
 def test_nothing_is_overwritten_unasked_and_imagery_never(field, swath, run, tmp_path):

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-import rasterio
+import rasterio.shutil
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,7 +34,8 @@ def test_tiles_cover_a_mosaic_once_with_aligned_margins(shape, block, halo_px, a
     assert sum(np.prod(tile.shape) for tile in plan) == np.prod(shape)
     assert len({tile.name for tile in plan}) == len(plan)
     for tile in plan[:: len(plan) // 20 + 1]:
-        assert np.prod(tile.shape) <= max(min(2.1e6, 24e6 / depth), 16 * halo_px**2)
+        most = max(min(2.1e6, 24e6 / depth), 16 * halo_px**2)
+        assert np.prod(np.subtract(tile.shape, halo_px).clip(0)) <= most
         for own, read, size in zip(
             (tile.rows, tile.columns), (tile.read_rows, tile.read_columns), shape, strict=True
         ):

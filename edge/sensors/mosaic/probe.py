@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
+from random import Random
 
 import numpy as np
 from rasterio.enums import ColorInterp
 
+from edge.sensors.mosaic.blanks import Window
 from edge.sensors.mosaic.layers import Layer
 from edge.sensors.mosaic.reader import Reader, has_data
 
-_PLACES = 8
+_PLACES, _MOST_TRIES = 8, 50_000
 _PLACE_PX = 128 * 128
 _MOST_LAYERS = 16
 _OPAQUE = (1, 255, 65535)
@@ -63,21 +66,26 @@ class Probe:
         return [np.concatenate(parts, axis=None) for parts in zip(*places, strict=True)]
 
     @cached_property
-    def _windows(self) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    def _windows(self) -> list[Window]:
         mosaic = self._reader.mosaic
         height, width = mosaic.shape
         columns = min(max(mosaic.block_shape[1], 128), width)
         rows = max(mosaic.block_shape[0] if columns < width else 1, _PLACE_PX // columns)
         across = math.ceil(width / columns)
+        cells = range(across * math.ceil(height / rows))
         # A cube's first bands are often blank.
-        layer, windows = mosaic.layers[len(mosaic.layers) // 2 if mosaic.cube else 0], []
-        for cell in np.random.RandomState(0).permutation(across * math.ceil(height / rows)).tolist():
+        layer = mosaic.layers[len(mosaic.layers) // 2 if mosaic.cube else 0]
+
+        def window_of(cell: int) -> Window:
             top, left = cell // across * rows, cell % across * columns
-            window = (top, min(top + rows, height)), (left, min(left + columns, width))
+            return (top, min(top + rows, height)), (left, min(left + columns, width))
+
+        def is_blank(window: Window) -> bool:
             (stored,) = self._reader.stored([layer], window)
             stored = stored[has_data(layer, stored)]
-            if stored.size and (stored.min() < stored.max() or stored.max() not in (0, *_OPAQUE)):
-                windows.append(window)
-            if len(windows) == _PLACES:
-                break
-        return windows or [window]
+            return not stored.size or bool(stored.min() == stored.max() and stored.max() in (0, *_OPAQUE))
+
+        known = self._reader.blanks([layer], is_blank)
+        tried = map(window_of, Random(0).sample(cells, min(len(cells), _MOST_TRIES)))
+        found = (window for window in tried if not (known.cover(window) or is_blank(window)))
+        return list(islice(found, _PLACES)) or [window_of(0)]

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from edge.errors import InputError
 from edge.place import Grid
 from edge.scene import Scene, Units
 from edge.sensors.mosaic import files
+from edge.sensors.mosaic.blanks import Blanks, Window
 from edge.sensors.mosaic.envi import Cube
 from edge.sensors.mosaic.layers import Layer
 
@@ -102,7 +104,7 @@ class Mosaic:
         # GDAL's cache would otherwise grow to a twentieth of the machine's memory.
         cache_bytes, rasters = max(CACHE_BYTES, self.block_bytes * 5 // 4), {}
         with (
-            rasterio.Env(GDAL_CACHEMAX=cache_bytes, GDAL_NUM_THREADS=max(threads.COUNT // 2, 1)),
+            rasterio.Env(GDAL_CACHEMAX=cache_bytes, GDAL_NUM_THREADS=threads.COUNT),
             ExitStack() as stack,
         ):
             for path in {layer.path for layer in self.layers}:
@@ -115,25 +117,24 @@ class Reader:
     """A mosaic's open files."""
 
     def __init__(self, mosaic: Mosaic, rasters: Mapping[Path, Any]) -> None:
-        self.mosaic, self._rasters, self._lock = mosaic, rasters, threading.Lock()
+        self.mosaic, self._rasters, self._lock = mosaic, rasters, threading.RLock()
+        self._blanks = self.blanks((*mosaic.layers, *mosaic.alphas), self._lacks_data)
 
     def read(self, rows: slice = ALL, columns: slice = ALL) -> Scene:
         """One window, cut at the mosaic's edge."""
         mosaic = self.mosaic
-        window = (top, bottom), (left, right) = _cut(rows, mosaic.shape[0]), _cut(columns, mosaic.shape[1])
-        stored = self.stored((*mosaic.layers, *mosaic.alphas), window)
-        stored, alphas = stored[: len(mosaic.layers)], stored[len(mosaic.layers) :]
+        window = (top, bottom), (left, right) = self._window(rows, columns)
         valid = np.ones((bottom - top, right - left), bool)
-        for mask in (*alphas, *self._masks(window)):
-            valid &= mask > 0
-        if mosaic.fill is not None:
-            valid &= ~np.logical_and.reduce([_equal(values, mosaic.fill) for values in stored])
-        pixels = np.zeros((len(stored), *valid.shape), np.float32)
-        for layer, values, out in zip(mosaic.layers, stored, pixels, strict=True):
-            if not valid.any():
-                break
-            valid &= has_data(layer, values)
-            layer.convert(values, out)
+        for path in mosaic.masked:
+            with self._lock, files.reading(path):
+                valid &= self._rasters[path].read_masks(1, window=window) > 0
+        stored = self._measurements(window, valid) if valid.any() else []
+        if valid.any():
+            pixels = np.empty((len(stored), *valid.shape), np.float32)
+            for layer, values, out in zip(mosaic.layers, stored, pixels, strict=True):
+                layer.convert(values, out)
+        else:
+            pixels = np.zeros((len(mosaic.layers), *valid.shape), np.float32)
         grid = mosaic.grid and _shifted(mosaic.grid, left, top)
         return Scene(
             pixels,
@@ -145,19 +146,41 @@ class Reader:
             calibration=mosaic.calibration,
         )
 
-    def stored(self, layers: Sequence[Layer], window: Sequence[tuple[int, int]]) -> list[np.ndarray]:
-        """These layers' numbers as the files hold them, in ((top, bottom), (left, right))."""
+    def is_blank(self, rows: slice, columns: slice) -> bool:
+        """Whether a window is known, at almost no cost, to have no data."""
+        with self._lock:
+            return self._blanks.cover(self._window(rows, columns))
+
+    def blanks(self, layers: Sequence[Layer], is_blank: Callable[[Window], bool]) -> Blanks:
+        return Blanks(self._rasters, layers, is_blank)
+
+    def stored(self, layers: Sequence[Layer], window: Window) -> list[np.ndarray]:
+        """These layers' numbers as the files hold them."""
         arrays: list[np.ndarray] = []
         for (path, _), group in groupby(layers, lambda layer: (layer.path, layer.dtype)):
             with self._lock, files.reading(path):
                 arrays.extend(self._rasters[path].read([layer.number for layer in group], window=window))
         return arrays
 
-    def _masks(self, window: Sequence[tuple[int, int]]) -> Iterator[np.ndarray]:
-        for path in self.mosaic.masked:
-            with self._lock, files.reading(path):
-                mask = self._rasters[path].read_masks(1, window=window)
-            yield mask
+    def _measurements(self, window: Window, valid: np.ndarray) -> list[np.ndarray]:
+        """The bands' stored numbers. `valid` is cleared where they, or an alpha band, mean no data."""
+        mosaic = self.mosaic
+        stored = self.stored((*mosaic.layers, *mosaic.alphas), window)
+        stored, alphas = stored[: len(mosaic.layers)], stored[len(mosaic.layers) :]
+        for alpha in alphas:
+            valid &= alpha > 0
+        if mosaic.fill is not None:
+            valid &= ~reduce(np.logical_and, (_equal(values, mosaic.fill) for values in stored))
+        for layer, values in zip(mosaic.layers, stored, strict=True):
+            valid &= has_data(layer, values)
+        return stored
+
+    def _lacks_data(self, window: Window) -> bool:
+        self._measurements(window, valid := np.ones([stop - start for start, stop in window], bool))
+        return not valid.any()
+
+    def _window(self, rows: slice, columns: slice) -> Window:
+        return _cut(rows, self.mosaic.shape[0]), _cut(columns, self.mosaic.shape[1])
 
 
 def has_data(layer: Layer, stored: np.ndarray) -> np.ndarray:
