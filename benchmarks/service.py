@@ -24,6 +24,7 @@ import numpy as np
 
 from benchmarks.daemons import Daemon, daemon, rendered, stored
 from benchmarks.rows import CACHE, Row, timed
+from edge import memory
 from edge.model import load_model
 from edge.sim.cameras import preset
 from edge.sim.flight import Flight
@@ -45,6 +46,7 @@ class Lap(NamedTuple):
 
 
 def rows(data: Path) -> Iterator[Row]:
+    memory.reuse()  # as the daemon does, or the capture alone would be slowed
     panel, *shots = map(stored, rendered(FLIGHT))
     alone = _alone(panel, shots)[_UNTIMED:]
     with daemon("vegetation") as server:

@@ -37,7 +37,6 @@ _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     # gRPC's own retries would hold a copy of each frame, and ours cover more.
     ("grpc.enable_retries", 0),
-    *limits.LINK,
 )
 
 
@@ -65,13 +64,18 @@ class Client:
         target = f"dns:///{self.address}"
         if credentials:
             trust = grpc.ssl_channel_credentials(credentials.certificate.encode())
-            options = (*_OPTIONS, ("grpc.ssl_target_name_override", SERVER_NAME))
+            options = (
+                *_OPTIONS,
+                *limits.link(is_loopback=False),
+                ("grpc.ssl_target_name_override", SERVER_NAME),
+            )
             self._channel = grpc.secure_channel(target, trust, options)
         elif self.address.is_loopback():
-            self._channel = grpc.insecure_channel(target, _OPTIONS)
+            self._channel = grpc.insecure_channel(target, (*_OPTIONS, *limits.link(is_loopback=True)))
         else:
             raise InputError(f"A daemon at {self.address} needs credentials: its client.json.")
         self._stub = SwathStub(self._channel)
+        self._send = self._channel.stream_unary("/swath.v1.Swath/Send", None, pb.Receipt.FromString)
 
     def __enter__(self) -> "Client":
         return self
@@ -86,15 +90,15 @@ class Client:
 
     def send(self, frame: Frame) -> pb.Receipt:
         """Return once the daemon has the frame on its disk."""
-        opening = pb.SendRequest(frame=wire.frame_message(frame))
+        opening = pb.SendRequest(frame=wire.frame_message(frame)).SerializeToString()
 
-        def messages() -> Iterator[pb.SendRequest]:
+        def messages() -> Iterator[bytes]:
             yield opening
             for _, data in frame.parts:
                 for start in range(0, len(data), _PIECE_BYTES):
-                    yield pb.SendRequest(data=data[start : start + _PIECE_BYTES])
+                    yield wire.data_message(memoryview(data)[start : start + _PIECE_BYTES])
 
-        return self._call(self._stub.Send, messages)
+        return self._call(self._send, messages)
 
     def result(self, flight: str, frame_id: str) -> Outcome:
         """Wait for one frame's outcome."""

@@ -14,14 +14,19 @@ UPLOADS = 4
 #: A sender that is silent this long in mid-frame loses its turn.
 SILENCE_S = 60.0
 
-#: Both ends ping, to notice a dead link. A ping queues behind the data in flight, so that is kept small and
-#: the wait long: otherwise a slow radio would be taken for dead in the middle of every frame.
-LINK = (
-    ("grpc.keepalive_time_ms", 5_000),
-    ("grpc.keepalive_timeout_ms", 30_000),
-    ("grpc.http2.ping_timeout_ms", 30_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", MIB),
-    ("grpc.http2.max_frame_size", MIB),
-)
+
+def link(is_loopback: bool) -> list[tuple[str, int]]:
+    """gRPC's options for both ends of a connection.
+
+    Each end pings, to notice a dead link. A ping queues behind the data in flight, so that is kept small and
+    the wait long: otherwise a slow radio would be taken for dead in the middle of every frame.
+    """
+    return [
+        ("grpc.keepalive_time_ms", 5_000),
+        ("grpc.keepalive_timeout_ms", 30_000),
+        ("grpc.http2.ping_timeout_ms", 30_000),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", 4 * MIB if is_loopback else MIB),
+        ("grpc.http2.max_frame_size", MIB),
+    ]

@@ -105,7 +105,9 @@ class Mapper:
         if not own.analyst:
             own.analyst = self._taught(Analyst(self._models, self._locator, own.atlas), entry, 0)
         try:
-            return own.analyst.analyse(self._record.frame(entry), partial(self._sketching, entry))
+            return own.analyst.analyse(
+                self._record.frame(entry), partial(self._sketching, entry), entry.wait_until_stored
+            )
         except UnsavedError:
             own.analyst = None  # It has seen a frame that it will be given again.
             raise

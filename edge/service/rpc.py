@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
@@ -16,11 +17,13 @@ from edge.service import limits, updates, wire
 from edge.service.monitoring import event
 from edge.service.station import Station
 from edge.service.v1 import swath_pb2 as pb
-from edge.service.v1.swath_pb2_grpc import SwathServicer
 from edge.survey.frames import Part
-from edge.survey.record import Entry
 
 T = TypeVar("T")
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Swath"].full_name
+#: A subscriber's results are read from the disk about this much at a time.
+_BATCH_BYTES = limits.MIB
 
 
 @asynccontextmanager
@@ -38,13 +41,29 @@ async def _answering(context: ServicerContext) -> AsyncIterator[None]:
         await context.abort(grpc.StatusCode.INTERNAL, f"Swath failed ({type(error).__name__}). See its log.")
 
 
-class Calls(SwathServicer):
+class Calls:
     """Runs on the event loop, and sends whatever touches the disk to a thread."""
 
     def __init__(self, station: Station) -> None:
         self.station, self.record = station, station.record
         self.uploads = ThreadPoolExecutor(limits.UPLOADS, "upload")
         self._news = asyncio.Event()
+
+    def handlers(self) -> grpc.GenericRpcHandler:
+        """Frames and results pass as bytes, since protobuf would copy them several times over."""
+        one, many = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+        handlers = {
+            "Send": grpc.stream_unary_rpc_method_handler(self.Send, None, pb.Receipt.SerializeToString),
+            "Subscribe": many(self.Subscribe, pb.SubscribeRequest.FromString),
+            "GetResult": one(self.GetResult, pb.GetResultRequest.FromString),
+            "WatchMap": many(self.WatchMap, pb.WatchMapRequest.FromString, pb.MapUpdate.SerializeToString),
+            "FinishMap": one(
+                self.FinishMap, pb.FinishMapRequest.FromString, pb.FinishMapResponse.SerializeToString
+            ),
+            "ListModels": one(self.ListModels, None, pb.ListModelsResponse.SerializeToString),
+            "GetStatus": one(self.GetStatus, None, pb.Status.SerializeToString),
+        }
+        return grpc.method_handlers_generic_handler(SERVICE, handlers)
 
     def announce(self) -> None:
         """Wake every call that waits for a result."""
@@ -54,11 +73,10 @@ class Calls(SwathServicer):
     async def Send(self, _: object, context: ServicerContext) -> pb.Receipt:
         loop = asyncio.get_running_loop()
         async with _answering(context):
-            opening = await _next_message(context)
-            if not opening or not opening.HasField("frame"):
+            if not isinstance(opening := await _next_content(context), pb.Frame):
                 raise InputError("Send a `frame` message first, then its parts' bytes as `data` messages.")
-            header = wire.frame(opening.frame)
-            sizes = [(part.name, part.size_bytes) for part in opening.frame.parts]
+            header = wire.frame(opening)
+            sizes = [(part.name, part.size_bytes) for part in opening.parts]
 
             def store() -> pb.Receipt:
                 is_new = self.station.accept(header, sizes, _parts(sizes, context, loop))
@@ -68,28 +86,38 @@ class Calls(SwathServicer):
             return await loop.run_in_executor(self.uploads, store)
 
     async def Subscribe(self, request: pb.SubscribeRequest, context: ServicerContext) -> None:
+        # Each subscriber reads from the disk at its own pace, so none has a queue to fill.
+        def next_results() -> list[bytes]:
+            results: list[bytes] = []
+            last, size_bytes = self.record.last_sequence, 0
+            if not (found := self.record.results(request.after_sequence, request.flight)):
+                request.after_sequence = last
+            for request.after_sequence, path in found:
+                if result := self._result(request.after_sequence, path):
+                    results.append(result)
+                    if (size_bytes := size_bytes + len(result)) > _BATCH_BYTES:
+                        break
+            return results
+
         async with _answering(context):
             after = request.after_sequence
-            last = await asyncio.to_thread(self.record.last_sequence)
-            if request.record_id not in ("", self.record.id) or after > last:
+            if request.record_id not in ("", self.record.id) or after > self.record.last_sequence:
                 raise wire.NotFoundError(
                     f"Result {after} is not from this daemon's data folder. Subscribe again from sequence 0."
                 )
             await context.send_initial_metadata([(wire.RECORD_HEADER, self.record.id)])
             with self.station.metrics.subscribers.track_inprogress():
                 while True:
-                    for entry in await self._awaited(self.record.finished, after, request.flight):
-                        # Each subscriber reads from the disk at its own pace, so none has a queue to fill.
-                        if result := await asyncio.to_thread(self._result, entry):
-                            await context.write(result)
-                        after = entry.sequence or after
+                    await self._until(lambda: self.record.last_sequence > request.after_sequence)
+                    for result in await asyncio.to_thread(next_results):
+                        await context.write(result)
 
-    async def GetResult(self, request: pb.GetResultRequest, context: ServicerContext) -> pb.Result:
-        def finished() -> pb.Result | None:
+    async def GetResult(self, request: pb.GetResultRequest, context: ServicerContext) -> bytes:
+        def finished() -> bytes | None:
             entry = self.record.find(request.flight, request.frame_id)
-            if entry and entry.sequence is None:
+            if entry and not entry.sequence:
                 return None
-            if entry and (result := self._result(entry)):
+            if entry and (result := self._result(entry.sequence or 0, entry.result)):
                 return result
             raise wire.NotFoundError(f"Flight {request.flight!r} has no frame {request.frame_id!r}.")
 
@@ -145,7 +173,7 @@ class Calls(SwathServicer):
             version=__version__,
             ready=self.station.ready,
             record_id=self.record.id,
-            last_sequence=self.record.last_sequence(),
+            last_sequence=self.record.last_sequence,
             waiting=self.record.waiting(),
             room_bytes=self.station.room.left_bytes(),
             room_minutes=self.station.room.left_minutes(),
@@ -154,28 +182,32 @@ class Calls(SwathServicer):
             problems=self.station.problems.messages(),
         )
 
-    def _result(self, entry: Entry) -> pb.Result | None:
+    def _result(self, sequence: int, path: Path) -> bytes | None:
         try:
-            result = pb.Result.FromString(entry.result.read_bytes())
+            stored = path.read_bytes()
         except FileNotFoundError:
-            return None  # The crew has deleted this flight.
+            return None  # The crew has taken this flight away.
         except OSError as error:
-            raise MachineError(f"{entry.result} cannot be read: {error.strerror}.") from error
-        result.sequence, result.record_id = entry.sequence or 0, self.record.id
-        return result
+            raise MachineError(f"{path} cannot be read: {error.strerror}.") from error
+        # Two messages end to end read as one.
+        return stored + pb.Result(sequence=sequence, record_id=self.record.id).SerializeToString()
 
-    async def _awaited(self, look: Callable[..., T | None], *args: Any) -> T:
-        """What `look` finds, looking again after each new result."""
+    async def _awaited(self, look: Callable[[], T | None]) -> T:
+        """What `look` finds on another thread, looking again after each piece of news."""
         while True:
             news = self._news
-            if found := await asyncio.to_thread(look, *args):
+            if found := await asyncio.to_thread(look):
                 return found
+            await self._until(news.is_set)
+
+    async def _until(self, has_happened: Callable[[], bool]) -> None:
+        while not has_happened():
             if self.station.stopping.is_set():
                 raise wire.InterruptedCallError("The daemon is stopping.")
-            await news.wait()
+            await self._news.wait()
 
 
-async def _next_message(context: ServicerContext) -> pb.SendRequest | None:
+async def _next_content(context: ServicerContext) -> pb.Frame | memoryview | None:
     try:
         read: Awaitable[Any] = context.read()
         message = await asyncio.wait_for(read, limits.SILENCE_S)
@@ -183,7 +215,7 @@ async def _next_message(context: ServicerContext) -> pb.SendRequest | None:
         raise wire.InterruptedCallError(
             "The sender fell silent in mid-frame. Send the frame again."
         ) from error
-    return None if message is grpc.aio.EOF else message
+    return None if message is grpc.aio.EOF else wire.send_request(message)
 
 
 async def _pieces(
@@ -195,13 +227,13 @@ async def _pieces(
         pieces, missing = [], size
         while missing:
             if not rest:
-                if not (message := await _next_message(context)) or not message.HasField("data"):
+                if not isinstance(data := await _next_content(context), memoryview):
                     raise InputError(f"The frame's data ended {missing:,} bytes short of the end of {name}.")
-                rest = memoryview(message.data)
+                rest = data
             pieces.append(rest[:missing])
             rest, missing = rest[missing:], missing - len(pieces[-1])
         yield pieces
-    if rest or await _next_message(context):
+    if rest or await _next_content(context):
         raise InputError("More was sent than the frame's parts add up to. Send one frame a call.")
 
 

@@ -20,14 +20,12 @@ from edge.service.address import Address
 from edge.service.camera import CameraFeed
 from edge.service.credentials import Credentials
 from edge.service.monitoring import event
-from edge.service.rpc import Calls
+from edge.service.rpc import SERVICE, Calls
 from edge.service.station import Settings, Station
-from edge.service.v1 import swath_pb2, swath_pb2_grpc
 from edge.service.watch import Watch
 
 __all__ = ["Settings", "running", "serve"]
 
-SERVICE = swath_pb2.DESCRIPTOR.services_by_name["Swath"].full_name
 _GRACE_S = 2.0
 _OPTIONS = (
     # gRPC's default lets a second daemon bind the same port, and take half of the frames.
@@ -38,7 +36,6 @@ _OPTIONS = (
     ("grpc.max_connection_idle_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
-    *limits.LINK,
 )
 
 
@@ -60,7 +57,7 @@ async def serve(
         threads = held.enter_context(ThreadPoolExecutor(1 + len(feeds), "station"))
 
         calls, healthy = Calls(station), health.aio.HealthServicer()
-        swath_pb2_grpc.add_SwathServicer_to_server(calls, server)
+        server.add_generic_rpc_handlers([calls.handlers()])
         health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
         reflection.enable_server_reflection((SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server)
         for name in ("", SERVICE):
@@ -139,7 +136,8 @@ def _bound(settings: Settings) -> tuple[grpc.aio.Server, Address]:
     if credentials and not credentials.private_key:
         raise InputError("These are a client's credentials. The daemon needs daemon.json.")
     guards = [_TokenGuard(credentials)] if credentials else []
-    server = grpc.aio.server(interceptors=guards, options=_OPTIONS, maximum_concurrent_rpcs=limits.CALLS)
+    options = [*_OPTIONS, *limits.link(address.is_loopback())]
+    server = grpc.aio.server(interceptors=guards, options=options, maximum_concurrent_rpcs=limits.CALLS)
     try:
         if credentials and credentials.private_key:
             pair = credentials.private_key.encode(), credentials.certificate.encode()

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from edge.errors import InputError, LimitError, MachineError, SwathError
 from edge.geo.fix import Locator
@@ -20,14 +21,19 @@ from edge.service.monitoring import Metrics, Problems, event
 from edge.survey.analyst import Analyst
 from edge.survey.atlas import UnsavedError
 from edge.survey.frames import MAX_FRAME_BYTES, MAX_NAME_LENGTH, Frame, Outcome, Part, Status
+from edge.survey.intake import Intake
 from edge.survey.map import tiles
 from edge.survey.map.reading import SurveyMap, maps_in
-from edge.survey.record import MAX_ATTEMPTS, Entry, Record
+from edge.survey.record import Entry, Record
 from edge.survey.room import KeepRaw, Room
 
 #: The id of the daemon's own panel in each flight.
 PANEL_ID = "--panel"
+#: A frame that was being analysed at this many crashes is taken to be their cause.
+MAX_ATTEMPTS = 5
 _RETRY_S = 0.5
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,13 @@ class Station:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._checker = Analyst(settings.models)
-        self.record = Record(settings.data)
+        self._arrived = threading.Event()
+        self.record = Record(settings.data, self._arrived.set)
+        self._intake = Intake(self.record, self._arrived.set)
         self.room = Room(self.record, settings.keep_raw, settings.reserve_bytes)
         self.problems = Problems()
         self.ready = False
         self.stopping = threading.Event()
-        self._arrived = threading.Event()
         try:
             self.mavlink = (
                 Autopilot(settings.mavlink, settings.data, self.problems, self.stopping)
@@ -90,7 +97,7 @@ class Station:
     def warm_up(self) -> None:
         """Run every model from frame to encoded result, so that `ready` is known rather than hoped."""
         for outcome in self._checker.rehearsals():
-            wire.result_message(outcome, confidence=False)
+            wire.encoded(outcome, confidence=False)
         tiles.warm_up()
         if self.settings.panel:
             panel = Frame("rehearsal", PANEL_ID, self.settings.panel, is_panel=True)
@@ -112,7 +119,7 @@ class Station:
                 self.put(Frame(header.flight, PANEL_ID, self.settings.panel, is_panel=True))
             known = self.record.find(header.flight, header.id)
             with nullcontext() if known and known.status != Status.FAILED else self.room.held(size_bytes):
-                is_new = self.record.add(self._with_defaults(header), parts)
+                is_new = self._intake.add(self._with_defaults(header), parts)
         except SwathError as error:
             self.metrics.frames.labels("refused").inc()
             event("refused", logging.WARNING, flight=header.flight, frame=header.id, message=str(error))
@@ -121,7 +128,6 @@ class Station:
             raise
         self.metrics.frames.labels("stored" if is_new else "duplicate").inc()
         if is_new:
-            self._arrived.set()
             self.metrics.stored_bytes.inc(size_bytes)
             self.problems.end("frames")
         return is_new
@@ -137,9 +143,8 @@ class Station:
                 self._arrived.clear()
                 if self._mapper.sketch_next():
                     continue
-                if entry := self._persistently(self.record.take):
-                    self._finish(entry)
-                    announce()
+                if entry := self._persistently(self._intake.take):
+                    self._finish(entry, announce)
                     self._mapper.keep_current()
                 elif not self.stopping.is_set():
                     self._arrived.wait(self._mapper.rest())
@@ -184,7 +189,25 @@ class Station:
         light = self.settings.light if frame.light == "auto" else frame.light
         return replace(frame, albedo=frame.albedo or self.settings.albedo, light=light)
 
-    def _finish(self, entry: Entry) -> None:
+    def _finish(self, entry: Entry, announce: Callable[[], object]) -> None:
+        try:
+            outcome, encoded = self._analysed(entry)
+            entry.wait_until_stored()
+        except UnsavedError:
+            return  # If the frame is still in the record, it is taken again.
+
+        def store() -> bool:
+            self.room.make(len(encoded))
+            return self.record.finish(entry, outcome, encoded)
+
+        if self._mapper.note(entry, outcome) and self._persistently(store):
+            announce()
+            if outcome.status is Status.DONE and not outcome.is_lesson:
+                self._persistently(lambda: self.room.analysed(entry))
+            self._report(outcome)
+
+    def _analysed(self, entry: Entry) -> tuple[Outcome, bytes]:
+        """A frame's outcome, and the same as a swath.v1.Result."""
         header = entry.header
         wait_ms = max(0.0, time.time() - entry.received_at) * 1e3
         try:
@@ -192,27 +215,16 @@ class Station:
                 raise MachineError(f"The daemon died {entry.attempts} times while analysing this frame.")
             outcome = self._mapper.analyse(entry)
             outcome = replace(outcome, timings_ms={"wait": wait_ms, **outcome.timings_ms})
-            encoded = wire.result_message(outcome, header.wanted.confidence).SerializeToString()
+            return outcome, wire.encoded(outcome, header.wanted.confidence)
         except UnsavedError:
-            return  # The daemon is stopping, or the flight is deleted. If not, the frame is taken again.
+            raise
+        except SwathError as error:
+            message = str(error)
         except Exception as error:  # Whatever one frame does, the next must still get its turn.
-            if not (expected := isinstance(error, SwathError)):
-                event("fault", logging.ERROR, trace=True, flight=header.flight, frame=header.id)
-            message = (
-                str(error) if expected else f"Swath failed on this frame: {error!r}. See the daemon's log."
-            )
-            outcome = Outcome(header.flight, header.id, Status.FAILED, message)
-            encoded = wire.result_message(outcome, confidence=False).SerializeToString()
-
-        def store() -> Entry:
-            self.room.make(len(encoded))
-            self.record.finish(entry, outcome, encoded)
-            return entry
-
-        if self._mapper.note(entry, outcome) and self._persistently(store):
-            if outcome.status is Status.DONE and not outcome.is_lesson:
-                self._persistently(lambda: self.room.analysed(entry))
-            self._report(outcome)
+            event("fault", logging.ERROR, trace=True, flight=header.flight, frame=header.id)
+            message = f"Swath failed on this frame: {error!r}. See the daemon's log."
+        outcome = Outcome(header.flight, header.id, Status.FAILED, message)
+        return outcome, wire.encoded(outcome, confidence=False)
 
     def _report(self, outcome: Outcome) -> None:
         self.metrics.results.labels(outcome.status.value).inc()
@@ -231,13 +243,13 @@ class Station:
             room_minutes=None if minutes is None else round(minutes),
         )
 
-    def _persistently(self, step: Callable[[], Entry | None]) -> Entry | None:
+    def _persistently(self, step: Callable[[], T]) -> T | None:
         """Repeat a write until the disk takes it, or the daemon stops."""
         while True:
             try:
-                entry = step()
+                answer = step()
                 self.problems.end("results")
-                return entry
+                return answer
             except MachineError as error:
                 self.problems.begin("results", str(error))
                 if self.stopping.wait(_RETRY_S):

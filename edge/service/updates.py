@@ -3,9 +3,9 @@
 from itertools import chain
 from pathlib import Path
 
-import cv2
 import shapely
 
+from edge.service import png
 from edge.service.v1 import swath_pb2 as pb
 from edge.survey.map.blocks import SIDE_PX
 from edge.survey.map.reading import SurveyMap
@@ -37,6 +37,6 @@ def since(source: SurveyMap, request: pb.WatchMapRequest, data: Path, map_count:
     for gap in source.gaps() if update.gaps_changed else ():
         update.gaps.add(outline=shapely.get_coordinates(gap.exterior).ravel().tolist())
     for left, top, right, bottom in source.changed(after).tolist() if request.tiles else ():
-        png = cv2.imencode(".png", source.read("classes", slice(top, bottom), slice(left, right)))[1]
-        update.tiles.add(row=top // SIDE_PX, column=left // SIDE_PX, png=png.tobytes())
+        classes = source.read("classes", slice(top, bottom), slice(left, right))
+        update.tiles.add(row=top // SIDE_PX, column=left // SIDE_PX, png=png.encode(classes))
     return update

@@ -7,9 +7,9 @@ from datetime import datetime, timezone
 from itertools import chain
 from typing import Any
 
-import cv2
 import numpy as np
 from google.protobuf import json_format
+from google.protobuf.message import DecodeError
 from google.protobuf.timestamp_pb2 import Timestamp
 from grpc import StatusCode
 
@@ -17,6 +17,7 @@ from edge.errors import InputError, LimitError, MachineError
 from edge.place import Attitude, Lens, Pose
 from edge.results import ClassMap, Detections
 from edge.scene import Units
+from edge.service import png
 from edge.service.v1 import swath_pb2 as pb
 from edge.survey.frames import ConflictError, Frame, Index, Layout, ModelInfo, Outcome, Status, Wanted
 from edge.survey.patches import Patches
@@ -24,8 +25,8 @@ from edge.survey.placement import Placement
 
 #: Sent as a subscription opens, so that a client knows it is through before any result comes.
 RECORD_HEADER = "swath-record-id"
-# Runs of one class need no filter, which would double the time to decode. Older OpenCV has no such setting.
-_PNG = [cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE] if hasattr(cv2, "IMWRITE_PNG_FILTER") else []
+#: A `data` message is this key, then its size at seven bits a byte, then the data.
+_DATA_KEY = pb.SendRequest(data=b"").SerializeToString()[0]
 _POSE_OPTIONS = ("altitude_m", "above_takeoff_m", "above_ground_m", "position_error_m")
 
 
@@ -90,6 +91,28 @@ def frame(message: pb.Frame) -> Frame:
     )
 
 
+def data_message(data: memoryview) -> bytes:
+    """A SendRequest with this `data`, made in one copy where protobuf takes four."""
+    return _data_prefix(len(data)) + data
+
+
+def send_request(encoded: bytes) -> pb.Frame | memoryview | None:
+    """What a SendRequest holds. Data is not copied."""
+    for size in range(max(0, len(encoded) - 5), len(encoded) - 1):
+        if len(prefix := _data_prefix(size)) + size == len(encoded) and encoded.startswith(prefix):
+            return memoryview(encoded)[len(prefix) :]
+    try:
+        message = pb.SendRequest.FromString(encoded)
+    except DecodeError as error:
+        raise InputError("Send takes swath.v1.SendRequest messages, and this is not one.") from error
+    return memoryview(message.data) if message.HasField("data") else _optional(message, "frame")
+
+
+def _data_prefix(size: int) -> bytes:
+    sevens = [size >> shift & 127 for shift in range(0, size.bit_length() or 1, 7)]
+    return bytes([_DATA_KEY, *(128 | seven for seven in sevens[:-1]), sevens[-1]])
+
+
 def model_message(model: Any, description: Mapping[str, Any] | None = None) -> pb.Model:
     """`model` is a Model or a ModelInfo."""
     message = pb.Model(
@@ -100,7 +123,8 @@ def model_message(model: Any, description: Mapping[str, Any] | None = None) -> p
     return message
 
 
-def result_message(outcome: Outcome, confidence: bool) -> pb.Result:
+def encoded(outcome: Outcome, confidence: bool) -> bytes:
+    """An outcome as a swath.v1.Result, without its sequence number."""
     message = pb.Result(
         flight=outcome.flight,
         frame_id=outcome.frame_id,
@@ -118,7 +142,7 @@ def result_message(outcome: Outcome, confidence: bool) -> pb.Result:
     )
     message.calibration.update(outcome.calibration)
     if isinstance(result := outcome.result, ClassMap):
-        message.class_map.png = cv2.imencode(".png", result.classes, _PNG)[1].tobytes()
+        message.class_map.png = png.encode(result.classes)
         message.class_map.cover.update(result.cover())
         message.class_map.confidence = result.confidence.tobytes() if confidence else b""
     elif result:
@@ -130,7 +154,7 @@ def result_message(outcome: Outcome, confidence: bool) -> pb.Result:
     for name, index in outcome.indices.items():
         raster = b"" if index.raster is None else index.raster.tobytes()
         message.indices.add(name=name, statistics=index.statistics, raster=raster)
-    return message
+    return message.SerializeToString()
 
 
 def outcome(message: pb.Result) -> Outcome:
@@ -138,10 +162,10 @@ def outcome(message: pb.Result) -> Outcome:
     shape, sent, names = (message.rows, message.columns), message.model, tuple(message.model.classes)
     result: ClassMap | Detections | None = None
     if message.HasField("class_map"):
-        classes = cv2.imdecode(np.frombuffer(message.class_map.png, np.uint8), cv2.IMREAD_UNCHANGED)
+        classes = png.decode(message.class_map.png)
         confidence = _raster(message.class_map.confidence, shape)
         unknown = np.broadcast_to(np.float32(np.nan), shape)
-        result = ClassMap(names, np.asarray(classes), unknown if confidence is None else confidence)
+        result = ClassMap(names, classes, unknown if confidence is None else confidence)
     elif sent.task == "detect":
         found = message.detections
         result = Detections(
@@ -195,7 +219,9 @@ def _patches(message: pb.Result) -> Patches:
         np.array([patch.score for patch in found], np.float32),
         np.array([patch.area_px for patch in found], np.int64),
         np.array([(patch.x_px, patch.y_px) for patch in found]).reshape(-1, 2),
-        np.fromiter(chain.from_iterable(patch.corners_px[:] for patch in found), np.int32).reshape(-1, 2),
+        np.concatenate([np.empty(0, np.int32), *(np.asarray(p.corners_px, np.int32) for p in found)]).reshape(
+            -1, 2
+        ),
         np.cumsum([0, *chain.from_iterable(patch.ring_sizes for patch in found)]),
         np.cumsum([0, *(len(patch.ring_sizes) for patch in found)]),
     )

@@ -52,16 +52,22 @@ class Analyst:
         if frame.is_panel and frame.layout:
             raise InputError("A panel is a capture's own files, not arrays.")
 
-    def analyse(self, frame: Frame, run: Runner = lambda job: job()) -> Outcome:
+    def analyse(
+        self, frame: Frame, run: Runner = lambda job: job(), stored: Callable[[], None] = lambda: None
+    ) -> Outcome:
         """A frame's outcome. A fault in the frame is an outcome too, not an exception.
 
         `run` is given the model's work on a frame that has a place, and may sketch later frames meanwhile.
+        `stored` is called once the frame is read, to wait until it is safe on the disk.
         """
         timings_ms: dict[str, float] = {}
         lessons = self._reader.lessons
         try:
-            with _timed(timings_ms, "read"):
-                read = self._read(frame)
+            try:
+                with _timed(timings_ms, "read"):
+                    read = self._read(frame)
+            finally:
+                stored()
             if isinstance(read, Aside):
                 outcome = Outcome(frame.flight, frame.id, read.status, read.message)
             else:

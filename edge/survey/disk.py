@@ -1,42 +1,81 @@
-"""A record's files, written so that they survive a power cut."""
+"""A frame's files, written so that they survive a power cut."""
 
 import os
-import zlib
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from zlib_ng import zlib_ng
 
 from edge.survey.frames import IMAGE_SUFFIXES, Part
 
-#: Each part's name and CRC-32.
-Checksums = tuple[tuple[str, int], ...]
+#: Holds, end to end, the parts that are no camera's files. A file for each of a cube's 448 bands is slow.
+_ARRAYS = "parts.bin"
+
+_writers = ThreadPoolExecutor(8, "disk")
 
 
-def checksums(parts: Iterable[Part]) -> Checksums:
-    return tuple((name, zlib.crc32(data)) for name, data in parts)
+class Stamp(NamedTuple):
+    """What tells one part from another, and a sound part from a damaged one."""
+
+    name: str
+    size_bytes: int
+    crc32: int
 
 
-def write_parts(folder: Path, parts: Iterable[Part]) -> Checksums:
-    """Write and sum each part while the next arrives."""
-    folder.mkdir(parents=True)
-    writes, sums = [], []
-    with ThreadPoolExecutor(4) as workers:
-        for position, (name, data) in enumerate(parts):
-            writes.append(workers.submit(write, folder / _file(position, name), data))
-            sums.append(workers.submit(checksums, [(name, data)]))
-    for written in writes:
-        written.result()
-    sync(folder)
-    return tuple(summed.result()[0] for summed in sums)
+def stamps(parts: Iterable[Part]) -> tuple[Stamp, ...]:
+    return tuple(Stamp(name, len(data), zlib_ng.crc32(data)) for name, data in parts)
 
 
-def read_parts(folder: Path, names: Sequence[str]) -> tuple[Part, ...]:
-    return tuple((name, (folder / _file(position, name)).read_bytes()) for position, name in enumerate(names))
+class Writer:
+    """Fills a new folder from other threads, so that one part goes to the disk while the next arrives."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        self.folder = folder
+        self._writes: list[Future[None]] = []
+        self._arrays: list[bytes] = []
+        self.stamps: tuple[Stamp, ...] = ()
+
+    def add(self, part: Part) -> Part:
+        name, data = part
+        if (file := _file(len(self.stamps), name)) == _ARRAYS:
+            self._arrays.append(data)
+        else:
+            self.write(file, data)
+        self.stamps += stamps([part])
+        return part
+
+    def write(self, file: str, *pieces: bytes) -> None:
+        self._writes.append(_writers.submit(write, self.folder / file, *pieces))
+
+    def finish(self) -> None:
+        """Return once all is on the disk."""
+        if self._arrays:
+            self.write(_ARRAYS, *self._arrays)
+            self._arrays = []
+        for each in self._writes:
+            each.result()
+        sync(self.folder)
+
+    def close(self) -> None:
+        wait(self._writes)
 
 
-def write(path: Path, data: bytes) -> None:
+def read_parts(folder: Path, stamps: Sequence[Stamp]) -> tuple[Part, ...]:
+    files = [_file(position, stamp.name) for position, stamp in enumerate(stamps)]
+    with ExitStack() as held:
+        opened = {file: held.enter_context((folder / file).open("rb")) for file in set(files)}
+        return tuple(
+            (name, opened[file].read(size)) for file, (name, size, _) in zip(files, stamps, strict=True)
+        )
+
+
+def write(path: Path, *pieces: bytes) -> None:
     with path.open("wb") as file:
-        file.write(data)
+        file.writelines(pieces)
         file.flush()
         os.fsync(file)
 
@@ -51,6 +90,6 @@ def sync(folder: Path) -> None:
 
 
 def _file(position: int, name: str) -> str:
-    """A part's name on disk. It keeps a known suffix, so that the raw folder can be read as a card."""
+    """A camera's file keeps its suffix, so that the raw folder can be read as a card."""
     suffix = PurePath(name).suffix.lower()
-    return f"{position}{suffix if suffix in IMAGE_SUFFIXES else '.bin'}"
+    return f"{position}{suffix}" if suffix in IMAGE_SUFFIXES else _ARRAYS

@@ -82,7 +82,7 @@ def test_detections_survive_the_wire(count):
     boxes = np.array([[1.5, 2, 30, 40], [5, 6, 7, 8.25]], np.float32)[:count]
     found = Detections(("a", "b"), boxes, np.uint8([1, 0])[:count], np.float32([0.9, 0.4])[:count])
     sent = Outcome("f", "1", Status.DONE, "", ModelInfo("m", "detect", found.names, (), "0"), (50, 50), found)
-    back = wire.outcome(pb.Result.FromString(wire.result_message(sent, False).SerializeToString())).result
+    back = wire.outcome(pb.Result.FromString(wire.encoded(sent, False))).result
     for name in ("boxes_px", "classes", "scores"):
         np.testing.assert_array_equal(getattr(back, name), getattr(found, name), strict=True)
 

@@ -116,14 +116,14 @@ def test_a_disk_that_takes_no_more_refuses_frames_and_holds_results_back(tmp_pat
         hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size_bytes or hard, hard))
 
-    shape, wanted = (400, 400), Wanted(("NDVI", "DVI"), index_rasters=True)
+    shape, wanted = (400, 400), Wanted(("NDVI", "DVI", "SRI"), index_rasters=True)
     with kit.Daemon(tmp_path / "data") as daemon, Client(daemon.address) as client:
-        limit_files_to(500_000)  # less than one band
+        limit_files_to(500_000)  # less than the frame
         with pytest.raises(MachineError, match="cannot keep its record"):
             client.send(kit.frame(0, shape=shape, wanted=wanted))
         assert not client.status().flights
 
-        limit_files_to(1_000_000)  # more than a band, less than the result
+        limit_files_to(1_500_000)  # more than the frame, less than the result
         assert not client.send(kit.frame(0, shape=shape, wanted=wanted)).duplicate
         kit.eventually(lambda: client.status().problems)
         assert client.status().waiting == 1

@@ -1,7 +1,11 @@
 """What the daemon keeps: duplicates, resuming, flights, retention and the stored format."""
 
+import errno
+import json
 import shutil
 import sqlite3
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -11,9 +15,13 @@ import numpy as np
 import pytest
 
 from edge.errors import InputError, MachineError
-from edge.survey import room
-from edge.survey.frames import ConflictError, Frame, Status
-from edge.survey.record import MAX_ATTEMPTS, Record
+from edge.place import Attitude, Pose
+from edge.service.station import MAX_ATTEMPTS
+from edge.survey import disk, room
+from edge.survey.frames import ConflictError, Frame, Layout, Status
+from edge.survey.intake import Intake
+from edge.survey.map.reading import maps_in
+from edge.survey.record import Record
 from edge.survey.room import KeepRaw
 from tests.service import kit
 
@@ -66,7 +74,7 @@ def test_a_sequence_number_from_another_record_is_refused(client):
             next(client.results("", after, record_id))
 
 
-def test_deleting_a_flights_folder_deletes_the_flight(client, tmp_path):
+def test_a_deleted_flights_name_can_be_used_again(client, tmp_path):
     for flight in ("old", "new"):
         client.send(kit.frame(1, flight))
     client.result("new", "1")
@@ -74,6 +82,86 @@ def test_deleting_a_flights_folder_deletes_the_flight(client, tmp_path):
     assert next(client.results()).flight == "new"
     assert not client.send(kit.frame(1, "old")).duplicate
     assert client.result("old", "1").sequence == 3
+
+
+def test_a_flight_that_is_moved_away_and_back_loses_nothing(tmp_path):
+    data, away = tmp_path / "data", tmp_path / "away"
+    with kit.served(data) as client:
+        client.send(kit.frame(1))
+        client.result("flight", "1")
+    with closing(Record(data)) as record:
+        Intake(record, lambda: None).add(kit.frame(2), kit.frame(2).parts)
+        home = record.folder_of("flight")
+    home.rename(away)
+    with kit.served(data) as client:
+        client.send(kit.frame(3, "other"))
+        assert next(client.results()).flight == "other"
+        assert (counts(client), client.status().waiting) == ({"other": {"done": 1}}, 0)
+        away.rename(home)
+        np.testing.assert_array_equal(client.result("flight", "2").result.classes, kit.classes(kit.bands(2)))
+        assert [o.frame_id for o in kit.first(3, client.results())] == ["1", "3", "2"]
+        assert client.send(kit.frame(1)).duplicate
+
+
+def test_a_flights_folder_holds_all_that_was_sent(client, swath, tmp_path):
+    arrays = kit.frame(1, pose=Pose("sent", -35.3, 149.1), gsd_m=0.1)
+    for frame in (arrays, Frame("flight", "capture", kit.capture(1))):
+        client.send(frame)
+    served = client.result("flight", "capture")
+    (home,) = tmp_path.glob("data/001_*")
+    raw = home.rename(tmp_path / "away") / "raw"
+    about = json.loads((raw / "000001/frame.json").read_text())
+    assert (about["id"], about["pose"]["latitude_deg"], about["layout"]["rows"]) == ("1", -35.3, 24)
+    assert [part["name"] for part in about["parts"]] == ["red", "nir"]
+    stored = np.fromfile(raw / "000001/parts.bin", "<f4").reshape(2, 24, 32)
+    np.testing.assert_array_equal(stored, list(kit.bands(1).values()))
+    ran = swath.json("run", raw / "000002/0.tif", "-m", "vegetation", "-o", tmp_path / "again")
+    assert ran["cover"] == pytest.approx(served.result.cover())
+
+
+def test_a_new_record_takes_no_folder_of_an_old_one(tmp_path):
+    for seed in (1, 2):
+        with kit.served(tmp_path) as client:
+            client.send(kit.frame(seed))
+        (tmp_path / "record.sqlite").unlink()
+    assert [json.loads(path.read_text())["id"] for path in sorted(tmp_path.glob("*/raw/*/*.json"))] == [
+        "1",
+        "2",
+    ]
+
+
+@pytest.mark.parametrize("is_failing", [False, True])
+def test_a_frame_is_read_during_its_fsync_but_nothing_comes_of_it_before(
+    client, monkeypatch, tmp_path, is_failing
+):
+    was_read, may_sync, real_sync, real_scene = threading.Event(), threading.Event(), disk.sync, Layout.scene
+
+    def sync(folder):
+        assert may_sync.wait(30)
+        if is_failing:
+            raise OSError(errno.EIO, "Input/output error")
+        real_sync(folder)
+
+    def placed(seed):
+        return kit.frame(seed, pose=Pose("sent", -35, 149, None, None, 40, Attitude(0)), gsd_m=0.1)
+
+    def mapped():
+        return [each.frame_id for each in maps_in(tmp_path / "data")[0].track()]
+
+    client.send(placed(1))
+    client.result("flight", "1")
+    with monkeypatch.context() as patch, ThreadPoolExecutor() as sender:
+        patch.setattr(disk, "sync", sync)
+        patch.setattr(Layout, "scene", lambda *given: was_read.set() or real_scene(*given))
+        receipt = sender.submit(client.send, placed(2))
+        assert was_read.wait(30)
+        time.sleep(0.1)
+        assert (receipt.done(), client.status().last_sequence, mapped()) == (False, 1, ["1"])
+        may_sync.set()
+        assert isinstance(receipt.exception(), MachineError) == is_failing
+    client.send(placed(3))
+    expected = ["1", "3"] if is_failing else ["1", "2", "3"]
+    assert [o.frame_id for o in kit.first(len(expected), client.results())] == expected == mapped()
 
 
 def test_names_never_become_paths(client, tmp_path):
@@ -87,7 +175,10 @@ def test_names_never_become_paths(client, tmp_path):
         for name in files
         if name.startswith(("data/record.sqlite", "data/.lock", f"data/{flight.folder}/map.sqlite"))
     }
-    assert files - own == {f"data/{flight.folder}/{x}" for x in ("raw/000001/0.bin", "results/000001.pb")}
+    assert files - own == {
+        f"data/{flight.folder}/{x}"
+        for x in ("raw/000001/parts.bin", "raw/000001/frame.json", "results/000001.pb")
+    }
     assert "escaped" not in flight.folder
 
 
@@ -129,11 +220,12 @@ def test_retention_spares_failed_frames_and_all_results(tmp_path, small_disk, ke
 
 def test_stored_frames_that_are_damaged_or_deadly_fail_and_the_rest_go_on(tmp_path):
     with closing(Record(tmp_path)) as record:
+        intake = Intake(record, lambda: None)
         for seed in range(3):
-            record.add(kit.frame(seed), kit.frame(seed).parts)
+            intake.add(kit.frame(seed), kit.frame(seed).parts)
         for _ in range(MAX_ATTEMPTS):
             record.take()
-        (record.find("flight", "1").raw / "0.bin").write_bytes(bytes(3072))
+        (record.find("flight", "1").raw / "parts.bin").write_bytes(bytes(6144))
     with kit.served(tmp_path) as client:
         deadly, damaged, sound = kit.first(3, client.results())
     assert "died 5 times" in deadly.message

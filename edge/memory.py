@@ -1,0 +1,19 @@
+"""Keeping freed memory for the next frame."""
+
+import ctypes
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # as in glibc's malloc.h
+
+
+def reuse(most_bytes: int = 256 << 20) -> None:
+    """Have this whole process keep up to `most_bytes` of what it frees. Call it before any thread starts.
+
+    By default glibc hands large blocks straight back to the system, so each frame's buffers are mapped and
+    zeroed again a page at a time, which takes longer than filling them.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_ARENA_MAX, 1)  # or else each thread would keep a hoard of its own
+        mallopt(_MMAP_THRESHOLD, 32 << 20)  # the most that glibc takes
+        mallopt(_TRIM_THRESHOLD, most_bytes)

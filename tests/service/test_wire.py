@@ -1,0 +1,42 @@
+"""The bytes that Swath writes or reads without a library, against that library."""
+
+import cv2
+import numpy as np
+import pytest
+from google.protobuf.message import DecodeError
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from edge.errors import InputError
+from edge.service import png, wire
+from edge.service.v1 import swath_pb2 as pb
+
+
+@pytest.mark.parametrize("size", [0, 1, 127, 128, 16_383, 16_384, 2**21 - 1, 2**21])
+def test_a_data_message_is_protobufs_own(size):
+    data = np.random.default_rng(size).bytes(size)
+    encoded = pb.SendRequest(data=data).SerializeToString()
+    assert wire.data_message(memoryview(data)) == encoded
+    assert wire.send_request(encoded).obj is encoded
+    assert wire.send_request(encoded) == data
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 3, 0x0A, 0x12, 0x18, 0x80, 0x81]), max_size=8).map(bytes))
+def test_any_bytes_are_read_as_protobuf_reads_them(encoded):
+    try:
+        message = pb.SendRequest.FromString(encoded)
+    except DecodeError:
+        with pytest.raises(InputError, match="SendRequest"):
+            wire.send_request(encoded)
+    else:
+        kind = message.WhichOneof("content")
+        assert wire.send_request(encoded) == (kind and getattr(message, kind))
+
+
+@given(arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=40)), st.booleans())
+def test_a_class_map_is_a_png_that_any_reader_opens(classes, is_turned):
+    encoded = png.encode(classes := classes.T if is_turned else classes)
+    by_opencv = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
+    np.testing.assert_array_equal(by_opencv, classes, strict=True)
+    np.testing.assert_array_equal(png.decode(encoded), classes, strict=True)
