@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from edge.errors import InputError
 from edge.model.detection.anchors import Anchors
 from edge.model.detection.heads import INPUT
-from edge.runtime.networks import open_runner
+from edge.runtime.networks.messages import replace_nodes
 from export.detectors.settings import Detector
 from export.detectors.source import Source
 from export.networks import graphs
@@ -50,7 +50,7 @@ def read(model: ModelProto, settings: Detector, normalised: bool) -> Source:
             *(_before(makers[each], makers, "Sigmoid").input[0] for each in scores.input),
             deltas.output[0],
         ]
-        *logits, found = _run(_giving(model, wanted), name, image.transpose(1, 2, 0)[None])
+        *logits, found = _run(graphs.giving(model, wanted), name, image.transpose(1, 2, 0)[None])
         classes = outputs[0].shape[1] // anchor_count
         return np.concatenate([level.reshape(-1, classes) for level in logits]), found[0]
 
@@ -118,43 +118,33 @@ def _level(box_conv: NodeProto, class_conv: NodeProto, makers: dict[str, NodePro
     return level
 
 
-def _giving(model: ModelProto, outputs: Sequence[str]) -> ModelProto:
-    model = graphs.copy(model)
-    del model.graph.output[:]
-    model.graph.output.extend(
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs
-    )
-    return graphs.pruned(model)
-
-
 def _cut(
     model: ModelProto, start: str, channels: int, outputs: Sequence[str], to_last: bool = False
 ) -> ModelProto:
     """The graph from the tensor `start` to `outputs`. `to_last` puts the input's channels last on the way."""
     model = graphs.copy(model)
     feed = helper.make_node("Transpose", [INPUT], [start], perm=[0, 2, 3, 1] if to_last else [0, 1, 2, 3])
-    rest = helper.make_graph([node for node in model.graph.node if start not in node.output], "", [], [])
-    del model.graph.node[:], model.graph.input[:]
-    model.graph.node.extend([feed, *rest.node])
+    replace_nodes(model, [feed, *(node for node in model.graph.node if start not in node.output)])
+    del model.graph.input[:]
     model.graph.input.append(
         helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, (1, channels, "rows", "columns"))
     )
-    return _giving(model, outputs)
+    return graphs.giving(model, outputs)
 
 
 def _passing_all(model: ModelProto) -> ModelProto:
     """A copy whose scores all pass its filter, so that it shows its own boxes on any picture."""
     model = graphs.copy(model)
-    model.graph.initializer.append(numpy_helper.from_array(np.array(1, np.float32), "swath/one"))
+    one = graphs.store(model, "swath/one", np.array(1, np.float32))
     for node in model.graph.node:
         if node.op_type == "Sigmoid":
             node.op_type = "Max"
-            node.input.append("swath/one")
+            node.input.append(one)
     return model
 
 
 def _run(model: ModelProto, name: str, array: np.ndarray) -> list[np.ndarray]:
-    return list(open_runner(model.SerializeToString(), "cpu").run({name: array}).values())
+    return list(graphs.session(model).run({name: array}).values())
 
 
 def _anchor_shapes(settings: Detector, strides_px: Sequence[int], count: int) -> np.ndarray:

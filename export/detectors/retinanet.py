@@ -17,7 +17,6 @@ from edge.features import Features
 from edge.model.bundle import Bundle, packed
 from edge.model.detection.detector import Detector
 from edge.model.scale import STEP_PX
-from edge.runtime.networks import winograd
 from edge.scene import Scene
 from export.compiler import Compiled, Options
 from export.detectors import from_keras, lowering
@@ -88,7 +87,7 @@ def compile(model: Any, spec: Spec, options: Options) -> Compiled:
         else:
             pair = [precision.to_fp16(graph) for graph in pair]
             measured = [precision.as_on_gpu(graph) for graph in pair]
-        entry |= {"precision": options.precision, "winograd": False}
+        entry["precision"] = options.precision
         lowered = loaded(measured, tolerance=np.finfo(np.float32).max)
         changed, total = lowering.changed_boxes(exact, lowered, scenes)
         notes.append(packing.report(options, 100 * changed / total, f"{total:,} boxes"))
@@ -207,8 +206,6 @@ def _entry(source: Source, gsd_m: float | None, settings: Settings, folder: str)
         "tile_px": settings.tile_px or min(max(usual_px, 2 * settings.overlap_px), 8192),
         "overlap_px": settings.overlap_px,
         "box_reach_cells": reach if local else None,
-        "winograd": max(array.shape[1] for array in weights.values() if array.ndim == 4)
-        >= winograd.MIN_CHANNELS,
         "trunk": f"{folder}/trunk.onnx",
         "box_head": f"{folder}/box_head.onnx",
         "reference": f"{folder}/reference",

@@ -14,11 +14,13 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from edge.errors import InputError
+from edge.runtime.networks import ort
 
 #: The operator set that Swath writes, and the newest that TensorRT 10 reads.
 OPSET, NEWEST_OPSET = 18, 20
 #: The newest file version that ONNX Runtime 1.21 reads.
 IR_VERSION = 10
+FLOAT = onnx.TensorProto.FLOAT
 
 #: A tensor's sizes. A name or None marks an axis that is free.
 Shape = Sequence[int | str | None]
@@ -38,6 +40,25 @@ def read(path: Path) -> ModelProto:
 def copy(model: ModelProto) -> ModelProto:
     (twin := ModelProto()).CopyFrom(model)
     return twin
+
+
+def session(model: ModelProto) -> ort.Session:
+    """The model as it stands, in ONNX Runtime on the CPU."""
+    return ort.Session(model.SerializeToString())
+
+
+def giving(model: ModelProto, outputs: Sequence[str]) -> ModelProto:
+    """A copy whose outputs are these float32 tensors."""
+    model = copy(model)
+    del model.graph.output[:]
+    model.graph.output.extend(helper.make_tensor_value_info(name, FLOAT, None) for name in outputs)
+    return pruned(model)
+
+
+def store(model: ModelProto, name: str, array: np.ndarray) -> str:
+    """Add a constant to a model, and return its name."""
+    model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return name
 
 
 def opset(model: ModelProto) -> int:
@@ -165,7 +186,7 @@ def with_free_batch(model: ModelProto) -> ModelProto:
             node.input[2:] = [name]
         else:
             continue
-        model.graph.initializer.append(numpy_helper.from_array(constant, name))
+        store(model, name, constant)
     for value in (*model.graph.input, *model.graph.output):
         for dim in value.type.tensor_type.shape.dim[:1]:
             dim.dim_param = "samples"
@@ -202,13 +223,13 @@ class Builder:
         output: str,
         name: str,
         shape: Shape | None,
-        kind: int = onnx.TensorProto.FLOAT,
+        kind: int = FLOAT,
     ) -> ModelProto:
         """The graph from the float32 inputs `given` to the tensor `output`, renamed as `name`."""
         graph = helper.make_graph(
             [*self._nodes, helper.make_node("Identity", [output], [name])],
             "swath",
-            [helper.make_tensor_value_info(key, onnx.TensorProto.FLOAT, dims) for key, dims in given.items()],
+            [helper.make_tensor_value_info(key, FLOAT, dims) for key, dims in given.items()],
             [helper.make_tensor_value_info(name, kind, shape)],
             self._weights,
         )

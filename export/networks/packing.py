@@ -11,10 +11,10 @@ from edge.errors import InputError, MismatchError
 from edge.model.bundle import packed
 from edge.model.networks.base import INPUT, OUTPUT
 from edge.model.parts import require_match
-from edge.runtime.networks import Runner, open_runner
+from edge.runtime.networks import Runner
 from edge.scene import Scene
 from export.compiler import Compiled, Options
-from export.networks import imagery, lint, precision
+from export.networks import graphs, imagery, lint, precision
 from export.spec import Spec
 
 _REFERENCE_ROWS = 64
@@ -37,7 +37,7 @@ class Form:
 
     @cached_property
     def runner(self) -> Runner:
-        return open_runner(self.graph.SerializeToString(), "cpu")
+        return graphs.session(self.graph)
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         return self.runner.run({INPUT: inputs})[OUTPUT]

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from edge.errors import InputError
-from edge.runtime.networks import Arrays, open_runner
+from edge.runtime.networks import Arrays
+from edge.runtime.networks.messages import replace_nodes
 from export.networks import graphs
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
@@ -40,7 +41,7 @@ def to_fp16(model: ModelProto) -> ModelProto:
         if name not in halves and name in weights:
             if np.abs(weights[name][np.isfinite(weights[name])]).max(initial=0) > np.finfo(np.float16).max:
                 raise InputError(f"The weights {name} are too large for FP16. Export in FP32.")
-            _store(model, f"{name}/half", weights[name].astype(np.float16))
+            graphs.store(model, f"{name}/half", weights[name].astype(np.float16))
         elif name not in halves:
             nodes.append(helper.make_node("Cast", [name], [f"{name}/half"], to=HALF))
         halves.add(name)
@@ -111,7 +112,7 @@ def as_on_gpu(model: ModelProto) -> ModelProto:
             node.output[0] = f"{name}/wide"
             nodes.append(helper.make_node("Unsqueeze", [node.output[0], "half/axis"], [f"{name}/kept"]))
             nodes.append(helper.make_node("Squeeze", [f"{name}/kept", "half/axis"], [name]))
-    _store(model, "half/axis", np.array([0]))
+    graphs.store(model, "half/axis", np.array([0]))
     return _with_nodes(model, nodes)
 
 
@@ -136,7 +137,7 @@ def _without_plain_transposes(model: ModelProto) -> ModelProto:
             kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel), 1, 1),
             *(np.tile(b, side**2) for b in bias),
         ]
-        stored = [_store(model, f"{name}/{i}", array) for i, array in enumerate(arrays)]
+        stored = [graphs.store(model, f"{name}/{i}", array) for i, array in enumerate(arrays)]
         nodes.append(helper.make_node("Conv", [node.input[0], *stored], [f"{name}/deep"]))
         nodes.append(helper.make_node("DepthToSpace", [f"{name}/deep"], [name], blocksize=side))
     return _with_nodes(model, nodes)
@@ -155,10 +156,7 @@ def _inner_layers(model: ModelProto, weights: Arrays) -> list[NodeProto]:
 
 def _sample(model: ModelProto, names: Sequence[str], batches: Iterable[Arrays]) -> dict[str, np.ndarray]:
     """Some of the values that each named tensor takes."""
-    probe = graphs.copy(model)
-    del probe.graph.output[:]
-    probe.graph.output.extend(helper.make_tensor_value_info(name, FLOAT, None) for name in names)
-    runner, random = open_runner(probe.SerializeToString(), "cpu"), np.random.default_rng(0)
+    runner, random = graphs.session(graphs.giving(model, names)), np.random.default_rng(0)
     found = defaultdict(list)
     for batch in batches:
         for name, values in runner.run(batch).items():
@@ -178,7 +176,10 @@ def _best_scale(values: np.ndarray) -> np.ndarray:
 
 
 def _rounding(model: ModelProto, source: str, name: str, scale: np.ndarray) -> list[NodeProto]:
-    given = [_store(model, f"{name}/scale", scale), _store(model, f"{name}/zero", np.zeros((), np.int8))]
+    given = [
+        graphs.store(model, f"{name}/scale", scale),
+        graphs.store(model, f"{name}/zero", np.zeros((), np.int8)),
+    ]
     return [
         helper.make_node("QuantizeLinear", [source, *given], [f"{name}/int8"]),
         helper.make_node("DequantizeLinear", [f"{name}/int8", *given], [name]),
@@ -194,20 +195,13 @@ def _quantise_weights(model: ModelProto, layer: NodeProto, weights: np.ndarray) 
     scales = np.maximum(largest, largest.max() / 1024 or 1) / np.float32(_WEIGHT_STEPS)
     name = layer.input[1] = f"{layer.output[0]}/weights"
     given = [
-        _store(model, f"{name}/int8", np.rint(weights / scales).astype(np.int8)),
-        _store(model, f"{name}/scale", scales.ravel().astype(np.float32)),
-        _store(model, f"{name}/zero", np.zeros(scales.size, np.int8)),
+        graphs.store(model, f"{name}/int8", np.rint(weights / scales).astype(np.int8)),
+        graphs.store(model, f"{name}/scale", scales.ravel().astype(np.float32)),
+        graphs.store(model, f"{name}/zero", np.zeros(scales.size, np.int8)),
     ]
     return [helper.make_node("DequantizeLinear", given, [name], axis=axis)]
 
 
-def _store(model: ModelProto, name: str, array: np.ndarray) -> str:
-    model.graph.initializer.append(numpy_helper.from_array(array, name))
-    return name
-
-
 def _with_nodes(model: ModelProto, nodes: list[NodeProto]) -> ModelProto:
-    graph = helper.make_graph(nodes, "", [], [])
-    del model.graph.node[:]
-    model.graph.node.extend(graph.node)
+    replace_nodes(model, nodes)
     return graphs.pruned(model)

@@ -13,7 +13,6 @@ import onnx
 import onnxruntime
 
 from edge.errors import InputError, MachineError
-from edge.runtime.networks import open_runner
 from export.compiler import Options
 from export.networks import graphs, layout
 from export.networks.formats import framework_of
@@ -56,7 +55,7 @@ def _from_onnx(model: Any, spec: Spec, options: Options) -> Source:
         raise InputError("This file holds trees or an SVM. Export the XGBoost or scikit-learn model itself.")
     readable = graphs.copy(graph)
     readable.ir_version = min(graph.ir_version, graphs.IR_VERSION)
-    runner = open_runner(readable.SerializeToString(), "cpu")
+    runner = graphs.session(readable)
     against = f"the file itself in ONNX Runtime {onnxruntime.__version__}"
     return Source("ONNX", against, graph, feed, lambda batch: runner.run({given: batch}))
 

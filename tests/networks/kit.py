@@ -106,11 +106,11 @@ class Net(Builder):
         return self.model({"x": shape}, y, "y", None)
 
 
-def patch_cnn(window=3, outputs=3, last=None, shape=None, seed=0):
+def patch_cnn(window=3, outputs=3, last=None, shape=None, seed=0, width=8):
     net = Net(seed)
-    x = net.conv(net.conv(net.centred(), 4, 8, 1), 8, 8, 1)
-    x = net.add("Reshape", x, np.array([shape[0] if shape else -1, 8 * window**2]))
-    x = net.dense(net.add("LeakyRelu", net.dense(x, 8 * window**2, 16)), 16, outputs)
+    x = net.conv(net.conv(net.centred(), 4, width, 1), width, width, 1)
+    x = net.add("Reshape", x, np.array([shape[0] if shape else -1, width * window**2]))
+    x = net.dense(net.add("LeakyRelu", net.dense(x, width * window**2, 16)), 16, outputs)
     return net.done(net.add(last, x) if last else x, *shape or ("n", 4, window, window))
 
 

@@ -5,14 +5,14 @@ those features: a fifth of the whole network's work. Run on a rectangle that rea
 cells of interest, it gives exactly what it would give there on the whole level.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
 
 from edge.model import parts
 from edge.model.bundle import Bundle
-from edge.runtime.networks import Runner, Sizes, open_runner
+from edge.runtime.networks import Proof, Runner, Sizes, open_runner
 
 #: Each graph's input. The trunk's outputs are every level's logits, then every level's features.
 INPUT = "x"
@@ -41,12 +41,9 @@ class Heads:
         def prove_box_head(runner: Runner) -> None:
             match("deltas", [_only(runner, level) for level in features], runner)
 
-        def opened(
-            name: str, channels: int, sides: tuple[int, int], prove: Callable[[Runner], None]
-        ) -> Runner:
+        def opened(name: str, channels: int, sides: tuple[int, int], prove: Proof) -> Runner:
             sizes = {INPUT: Sizes(*((1, channels, side, side) for side in sides))}
-            for_cpu = _winograd if entry["winograd"] else bytes
-            return open_runner(bundle.files[entry[name]], device, sizes=sizes, prove=prove, for_cpu=for_cpu)
+            return open_runner(bundle.files[entry[name]], device, sizes, prove)
 
         self.trunk = opened("trunk", len(reference["image"]), (MIN_SIDE_PX, entry["tile_px"]), prove_trunk)
         most_cells = entry["tile_px"] // entry["strides_px"][0]
@@ -100,9 +97,3 @@ def _halves(trunk: Runner, image: np.ndarray) -> tuple[list[np.ndarray], list[np
 def _only(runner: Runner, planes: np.ndarray) -> np.ndarray:
     (output,) = runner.run({INPUT: planes[None]}).values()
     return output[0]
-
-
-def _winograd(graph: bytes) -> bytes:
-    from edge.runtime.networks import winograd  # it needs the onnx package, which is slow to import
-
-    return winograd.rewritten(graph)

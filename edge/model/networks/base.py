@@ -58,7 +58,7 @@ class Network(parts.Segmenter):
                 )
 
         graph = bundle.files[self._entry["graph"]]
-        self._runner = open_runner(graph, device, sizes={INPUT: sizes}, prove=prove, threads=threads)
+        self._runner = open_runner(graph, device, {INPUT: sizes}, prove, threads)
 
     def _run(self, runner: Runner, batch: np.ndarray) -> np.ndarray:
         return runner.run({INPUT: batch})[OUTPUT]

@@ -1,6 +1,6 @@
-"""Running ONNX graphs on ONNX Runtime (CPU, CUDA) or TensorRT: named arrays in, named arrays out."""
+"""Running ONNX graphs on the CPU, CUDA or TensorRT: named arrays in, named arrays out."""
 
 from edge.runtime.networks.devices import open_runner
-from edge.runtime.networks.runner import Arrays, Runner, Sizes
+from edge.runtime.networks.runner import Arrays, Proof, Runner, Sizes
 
-__all__ = ["Arrays", "Runner", "Sizes", "open_runner"]
+__all__ = ["Arrays", "Proof", "Runner", "Sizes", "open_runner"]

@@ -1,12 +1,12 @@
 """Choosing where a graph runs."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from edge import threads as cores
 from edge.errors import InputError, MachineError, MismatchError
 from edge.runtime.networks import gpu
-from edge.runtime.networks.runner import Runner, Sizes
+from edge.runtime.networks.runner import Proof, Runner, Sizes
 
 log = logging.getLogger(__name__)
 
@@ -39,19 +39,12 @@ def find(device: str) -> None:
 
 
 def open_runner(
-    graph: bytes,
-    device: str = "auto",
-    *,
-    sizes: Mapping[str, Sizes] | None = None,
-    prove: Callable[[Runner], object] = lambda runner: None,
-    threads: int = cores.COUNT,
-    for_cpu: Callable[[bytes], bytes] = lambda graph: graph,
+    graph: bytes, device: str, sizes: Mapping[str, Sizes], prove: Proof, threads: int = cores.COUNT
 ) -> Runner:
-    """A runner of the ONNX `graph` that has passed `prove`, which raises MismatchError to turn one down.
+    """A runner of the ONNX `graph` that has passed `prove`. On the CPU it runs on `threads`.
 
-    `sizes` bounds each input whose shape is not fixed. On the CPU it runs `for_cpu(graph)` on `threads`.
-    A device that is named runs the graph or raises. "auto" takes the fastest that passes, but never waits for
-    an engine to be built.
+    `sizes` bounds each input whose shape is not fixed. A device that is named runs the graph or raises.
+    "auto" takes the fastest that passes, but never waits for an engine to be built.
     """
 
     def proved(name: str) -> Runner:
@@ -59,10 +52,12 @@ def open_runner(
         if name == "tensorrt":
             from edge.runtime.networks import trt
 
-            return trt.open_engine(graph, sizes or {}, prove, may_build=device == name)
-        from edge.runtime.networks import ort
+            return trt.open_engine(graph, sizes, prove, may_build=device == name)
+        from edge.runtime.networks import mixed, ort
 
-        prove(runner := ort.Session(for_cpu(graph) if name == "cpu" else graph, name, threads))
+        if name == "cpu" and (runner := mixed.proved(graph, prove, threads)):
+            return runner
+        prove(runner := ort.Session(graph, name, threads))
         return runner
 
     if device != "auto":

@@ -1,16 +1,27 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
+from edge import threads as cores
 from edge.errors import InputError, MachineError
+from edge.runtime.networks import int8
 from edge.runtime.networks.runner import Arrays, Runner
 
+NAME = f"ONNX Runtime {onnxruntime.__version__}"
 _CUDA = "CUDAExecutionProvider"
+
+with suppress(RuntimeError):  # the program that imports Swath has made the pool already
+    onnxruntime.create_and_register_allocator(
+        onnxruntime.OrtMemoryInfo(
+            "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+        ),
+        None,
+    )
 
 
 def require_cuda() -> None:
@@ -25,14 +36,17 @@ def require_cuda() -> None:
 class Session(Runner):
     """A session that either runs on the device that it was given or raises."""
 
-    def __init__(self, graph: bytes, device: str, threads: int) -> None:
+    def __init__(self, graph: bytes, device: str = "cpu", threads: int = cores.COUNT) -> None:
         self.device = device
-        self.label = f"ONNX Runtime {onnxruntime.__version__} on {'CUDA' if device == 'cuda' else 'the CPU'}"
+        self.label = f"{NAME} on {'CUDA' if device == 'cuda' else 'the CPU'}"
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # errors arrive as exceptions
         # Idle workers that spin would take the cores from calibration and features.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # One pool of memory serves every session. A plan for each input shape would hold more besides.
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.enable_mem_pattern = False
         providers: list[Any] = ["CPUExecutionProvider"]
         if device == "cuda":
             if hasattr(onnxruntime, "preload_dlls"):
@@ -41,18 +55,18 @@ class Session(Runner):
             providers.insert(0, (_CUDA, {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}))
         with self._translated("load"):
             if device == "cpu" and b"QuantizeLinear" in graph:
-                from edge.runtime.networks import int8
-
                 graph = int8.for_cpu(graph)
             self._session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=False)
         if device == "cuda" and _CUDA not in self._session.get_providers():
             raise MachineError("ONNX Runtime could not start CUDA. Check the driver, CUDA and cuDNN.")
         self._session.disable_fallback()
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        #: Each one's `name`, `type` and `shape`.
+        self.outputs = self._session.get_outputs()
+        self._names = [output.name for output in self.outputs]
 
     def _compute(self, inputs: Arrays) -> dict[str, np.ndarray]:
         with self._translated("run"):
-            return dict(zip(self._outputs, self._session.run(None, inputs), strict=True))
+            return dict(zip(self._names, self._session.run(None, inputs), strict=True))
 
     @contextmanager
     def _translated(self, verb: str) -> Iterator[None]:

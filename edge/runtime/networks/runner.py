@@ -1,7 +1,7 @@
 """What every back end offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -35,3 +35,7 @@ class Runner(ABC):
 
     @abstractmethod
     def _compute(self, inputs: Arrays) -> dict[str, np.ndarray]: ...
+
+
+#: Raises a MismatchError unless a runner gives the outputs that it should.
+Proof = Callable[[Runner], object]

@@ -23,9 +23,7 @@ def attempt(device: str) -> dict[str, Any]:
     graph = onnx.parser.parse_model(_SUMS_OF_FOUR).SerializeToString()
     try:
         devices.find(device)
-        runner = devices.open_runner(
-            graph, device, sizes={"x": Sizes((1, 1, 4, 4), (2, 1, 4, 4))}, prove=_prove
-        )
+        runner = devices.open_runner(graph, device, {"x": Sizes((1, 1, 4, 4), (2, 1, 4, 4))}, _prove)
     except SwathError as error:
         return {"works": False, "detail": str(error)}
     return {"works": True, "detail": runner.label}

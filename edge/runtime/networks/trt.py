@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -11,12 +11,12 @@ import numpy as np
 
 from edge.errors import MachineError
 from edge.runtime.networks import engines, gpu
-from edge.runtime.networks.runner import Arrays, Runner, Sizes
+from edge.runtime.networks.runner import Arrays, Proof, Runner, Sizes
 
 log = logging.getLogger(__name__)
 
 _REMEDIES = {
-    "tensorrt": "A Jetson's comes with JetPack. Elsewhere, in Swath's source folder: pip install '.[tensorrt]'",
+    "tensorrt": "On a Jetson, use JetPack's. Elsewhere, in Swath's source folder: pip install '.[tensorrt]'",
     "cupy": "Install cupy-cuda12x or cupy-cuda13x, to match CUDA.",
 }
 
@@ -37,9 +37,7 @@ def libraries() -> tuple[Any, Any]:
     return tensorrt, cupy
 
 
-def open_engine(
-    graph: bytes, sizes: Mapping[str, Sizes], prove: Callable[[Runner], object], may_build: bool
-) -> Runner:
+def open_engine(graph: bytes, sizes: Mapping[str, Sizes], prove: Proof, may_build: bool) -> Runner:
     """The graph's engine, from the cache or newly built. Only one that passes `prove` is kept."""
     tensorrt, _ = libraries()
     path = engines.path_for(graph, sizes, tensorrt.__version__, gpu.find())

@@ -1,0 +1,168 @@
+"""A convolution's weights, laid out for the kernels, and its work, shared among the cores."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from itertools import product
+
+import numpy as np
+
+from edge import threads as cores
+from edge.runtime.networks import kernels
+from edge.runtime.networks.floats import LANES
+from edge.runtime.networks.kernels import PATCH_PX, POINTS, ROWS, TILE_PX, Finish, Scratch
+
+#: The most inputs of one product. It bounds the scratch memory.
+_MOST_INPUTS = 8192
+#: How many tiles share one pass over the weights, and how many values of input and output do in a 1×1.
+_TILES, _VALUES = 72, 2**17
+# Read-only, like any other residual, so that the kernels compile once.
+_NO_RESIDUAL = np.frombuffer(b"", np.float32)
+
+
+def suits(shape: Sequence[int]) -> bool:
+    """Whether the kernels take (output, input, row, column) weights of this shape."""
+    outputs, inputs, *sides = shape
+    if sides == [1, 1]:
+        return max(outputs, inputs) >= LANES
+    blocks = math.prod(math.ceil(side / 3) for side in sides)
+    return len(sides) == 2 and min(sides) >= 3 and LANES <= inputs <= _MOST_INPUTS / blocks
+
+
+def gains(shape: Sequence[int]) -> bool:
+    """Whether, for weights that suit, Winograd's products save more than its transforms cost."""
+    return shape[2] > 1 and shape[0] >= LANES
+
+
+class Convolution:
+    """A convolution of stride 1, and a leaky ReLU of `slope`. `pads` are top, left, bottom and right."""
+
+    def __init__(
+        self, weights: np.ndarray, bias: np.ndarray, pads: Sequence[int], dilation: int, slope: float
+    ) -> None:
+        self._outputs, self._dilation, self._slope = len(weights), dilation, slope
+        self._weights, self._bias = _widened(weights, 0), _widened(bias, 0).copy()
+        #: Where each tap reads, in rows and columns from its output.
+        self._taps = np.moveaxis(np.indices(weights.shape[2:]), 0, -1) * dilation - pads[:2]
+        self._growth_px = (pads[2:] - self._taps[-1, -1]).tolist()
+        self._is_pointwise = weights.shape[2:] == (1, 1)
+        if not self._is_pointwise:
+            self._blocks, self._at_points = self._transformed()
+
+    def __call__(self, image: np.ndarray, residual: np.ndarray | None = None, *, threads: int) -> np.ndarray:
+        """The result for a (sample, row, column, channel) image. `residual` is added before the ReLU."""
+        samples, rows, columns, channels = image.shape
+        shape = (samples, rows + self._growth_px[0], columns + self._growth_px[1], len(self._bias))
+        if (image.dtype, channels) != (np.float32, self._weights.shape[1]) or min(shape) < 1:
+            raise ValueError(f"weights of shape {self._weights.shape} do not fit an input of {image.shape}")
+        out, finish = _aligned(*shape), Finish(self._bias, _NO_RESIDUAL, self._slope)
+        if residual is not None:
+            residual = _widened(np.broadcast_to(residual, (*shape[:3], self._outputs)), 3)
+            finish = _adding(finish, residual)
+        if self._is_pointwise:
+            self._multiply(image.reshape(-1, channels), finish, out.reshape(-1, shape[3]), threads)
+        else:
+            self._by_tiles(image, finish, out, threads)
+        return np.ascontiguousarray(out[..., : self._outputs])
+
+    def _by_tiles(self, image: np.ndarray, finish: Finish, out: np.ndarray, threads: int) -> None:
+        tiles = _tiles(out.shape[:3], self._dilation)
+
+        def fill(start: int, stop: int) -> None:
+            some, (_, groups, inputs, _) = tiles[start:stop], self._at_points.shape
+            # Strides that are multiples of 4 KiB would crowd one set of the cache.
+            points, products = (
+                _aligned(len(some), POINTS, size + LANES) for size in (inputs, groups * LANES)
+            )
+            scratch = Scratch(points, products, _aligned(PATCH_PX, PATCH_PX, image.shape[3]))
+            trusted = kernels.winograd(
+                image, some, self._blocks, self._dilation, self._at_points, finish, out, scratch
+            )
+            if not trusted.all():
+                self._redo(image, some[~trusted], finish, out)
+
+        _share(fill, len(tiles), _TILES, threads)
+
+    def _multiply(self, windows: np.ndarray, finish: Finish, out: np.ndarray, threads: int) -> None:
+        weights, most = self._by_tap, max(_VALUES // (windows.shape[1] + out.shape[1]), 16 * ROWS)
+        _share(lambda *rows: kernels.pointwise(windows, weights, finish, out, rows), len(out), most, threads)
+
+    def _redo(self, image: np.ndarray, tiles: np.ndarray, finish: Finish, out: np.ndarray) -> None:
+        """Compute tiles tap by tap, so that an extreme value changes only the outputs that see it."""
+        steps = np.argwhere(np.ones((1, TILE_PX, TILE_PX))) * self._dilation
+        pixels = (tiles[:, None] + steps).reshape(-1, 3)
+        pixels = pixels[(pixels < out.shape[:3]).all(axis=1)]
+        read = pixels[:, None, 1:] + self._taps.reshape(-1, 2)
+        inside = read.clip(0, np.subtract(image.shape[1:3], 1))
+        windows = image[pixels[:, :1], inside[..., 0], inside[..., 1]]
+        windows[(read != inside).any(axis=2)] = 0
+        if len(finish.residual):
+            finish = _adding(finish, finish.residual.reshape(out.shape)[tuple(pixels.T)])
+        results = np.empty((len(pixels), out.shape[3]), np.float32)
+        self._multiply(windows.reshape(len(pixels), -1), finish, results, 1)
+        out[tuple(pixels.T)] = results
+
+    @cached_property
+    def _by_tap(self) -> np.ndarray:
+        """(group, tap and input, lane)."""
+        weights = _grouped(self._weights).transpose(0, 3, 4, 2, 1)
+        laid_out = _aligned(*weights.shape)
+        laid_out[:] = weights
+        return laid_out.reshape(len(weights), -1, LANES)
+
+    def _transformed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each 3×3 block reads, and the (point, group, block and input, lane) weights.
+
+        The last block ends at the kernel's edge, so that no block reads beyond an output's own window.
+        """
+        left = _grouped(self._weights).transpose(3, 4, 0, 2, 1)
+        corners = list(product(*([*range(0, side - 3, 3), side - 3] for side in left.shape[:2])))
+        taps = np.empty((3, 3, left.shape[2], len(corners), *left.shape[3:]), np.float32)
+        for i, (row, column) in enumerate(corners):
+            taps[:, :, :, i] = left[row : row + 3, column : column + 3]
+            left[row : row + 3, column : column + 3] = 0
+        weights = _aligned(POINTS, left.shape[2], len(corners) * left.shape[3], LANES)
+        np.matmul(kernels.kernel_transform(), taps.reshape(9, -1), out=weights.reshape(POINTS, -1))
+        return np.array([self._taps[corner] for corner in corners]), weights
+
+
+def _adding(finish: Finish, residual: np.ndarray) -> Finish:
+    flat = np.ascontiguousarray(residual, np.float32).reshape(-1)
+    flat.flags.writeable = False
+    return finish._replace(residual=flat)
+
+
+def _widened(array: np.ndarray, axis: int) -> np.ndarray:
+    """An array with zeros added, if its axis of outputs is shorter than a vector."""
+    missing = [(0, max(LANES - size, 0) * (i == axis)) for i, size in enumerate(array.shape)]
+    return np.pad(array, missing) if missing[axis][1] else array
+
+
+def _grouped(weights: np.ndarray) -> np.ndarray:
+    """A copy of (output, ...) weights as (group, lane, ...)."""
+    firsts = np.minimum(np.arange(0, len(weights), LANES), len(weights) - LANES)
+    return weights[firsts[:, None] + np.arange(LANES)]
+
+
+@lru_cache(64)
+def _tiles(shape: tuple[int, ...], dilation: int) -> np.ndarray:
+    """(sample, top, left) of the tiles that cover an output. A tile's pixels lie `dilation` apart."""
+    starts = (np.flatnonzero(np.arange(side) % (TILE_PX * dilation) < dilation) for side in shape[1:])
+    return np.stack(np.meshgrid(np.arange(shape[0]), *starts, indexing="ij"), axis=-1).reshape(-1, 3)
+
+
+def _share(work: Callable[[int, int], None], total: int, most: int, threads: int) -> None:
+    """Call `work` on like spans of about `most` at most, as many for each thread."""
+    size = math.ceil(total / threads / math.ceil(total / threads / most) / ROWS) * ROWS
+    if threads > 1:
+        cores.each_span(work, total, size)
+    else:
+        for start in range(0, total, size):
+            work(start, min(start + size, total))
+
+
+def _aligned(*shape: int) -> np.ndarray:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    memory = np.empty(math.prod(shape) + LANES, np.float32)
+    start = -memory.ctypes.data // memory.itemsize % LANES
+    return memory[start : start - LANES].reshape(shape)

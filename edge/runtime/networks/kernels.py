@@ -1,0 +1,242 @@
+"""Convolutions on the CPU, for images of (sample, row, column, channel).
+
+Both are built on one matrix product. A 1×1 convolution is no more than that. A larger one uses Winograd's
+F(4×4, 3×3), which needs a quarter of the multiplications: each 6×6 patch of the input is evaluated as a
+polynomial at 6×6 points, where the convolution is one matrix product a point, and the 36 results are
+interpolated back to a tile of 4×4 outputs. A kernel beyond 3×3 is a sum of 3×3 blocks.
+
+Channels go in groups of `LANES`. The last group ends at the last channel, so it may repeat a few.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from edge.runtime.forest.vectors import flat, inline_step, step
+from edge.runtime.networks.floats import LANES, filled, load, rectified, store, total
+
+TILE_PX, PATCH_PX, POINTS = 4, 6, 36
+#: The rows of one matrix product: their sums fill all but a few of the processor's registers.
+ROWS = 6
+# The points along a line are 0, ±_P, ±_Q and infinity. These round less than the usual ±1 and ±2.
+_P, _Q = 0.625, 1.5
+#: How many times the mean square in a patch may be that of its faintest middle pixel.
+_MOST_CONTRAST = 64
+
+
+class Finish(NamedTuple):
+    """What follows the sums: adding a bias and a residual, then a leaky ReLU."""
+
+    bias: np.ndarray
+    #: Flat, and either empty or as large as the output.
+    residual: np.ndarray
+    slope: float
+
+
+class Scratch(NamedTuple):
+    #: (tile, point, block and input), and (tile, point, output). Each may be wider than it needs.
+    points: np.ndarray
+    products: np.ndarray
+    #: (row, column, input), for a patch that overhangs the image.
+    patch: np.ndarray
+
+
+def kernel_transform() -> np.ndarray:
+    """(point, tap): evaluates a flat 3×3 kernel at the points, and holds the interpolation's divisors."""
+    points = np.array([0, _P, -_P, _Q, -_Q])
+    divisors = (points[:, None] - points + np.eye(5)).prod(axis=1, keepdims=True)
+    line = np.vstack([np.vander(points, 3, increasing=True) / divisors, [0, 0, 1]])
+    return np.kron(line, line).astype(np.float32)
+
+
+@numba.njit(cache=True, nogil=True)
+def pointwise(pixels: np.ndarray, weights: np.ndarray, finish: Finish, out: np.ndarray, rows: tuple) -> None:
+    """Fill a span of rows of `out` with (pixel, input) `pixels` times (group, input, lane) `weights`."""
+    start, stop = rows
+    for group in range(len(weights)):
+        channel = min(group * LANES, out.shape[1] - LANES)
+        for first in range(start, stop, ROWS):
+            count = min(ROWS, stop - first)
+            sums = _product(pixels, first * pixels.shape[1], pixels.shape[1], count, weights, group)
+            for i in range(ROWS):
+                if i < count:
+                    _finish(sums[i], finish, out, first + i, channel)
+
+
+@numba.njit(cache=True, nogil=True)
+def winograd(
+    image: np.ndarray,
+    tiles: np.ndarray,
+    blocks: np.ndarray,
+    dilation: int,
+    weights: np.ndarray,
+    finish: Finish,
+    out: np.ndarray,
+    scratch: Scratch,
+) -> np.ndarray:
+    """Fill those `tiles` of `out`, each a (sample, top, left). Returns which of them can be trusted.
+
+    `blocks` holds the offset from a tile to each block's patch, and `weights` is (point, group, input, lane).
+    """
+    points, products = scratch.points, scratch.products
+    trusted = np.ones(len(tiles), np.bool_)
+    for tile in range(len(tiles)):
+        for block in range(len(blocks)):
+            top, left = tiles[tile, 1] + blocks[block, 0], tiles[tile, 2] + blocks[block, 1]
+            trusted[tile] &= _evaluate(image[tiles[tile, 0]], top, left, dilation, scratch, tile, block)
+    inputs, outputs, groups = points.shape[2], products.shape[2], weights.shape[1]
+    for point in range(POINTS):
+        for group in range(groups):
+            for first in range(0, len(tiles), ROWS):
+                count, at = min(ROWS, len(tiles) - first), first * POINTS + point
+                sums = _product(points, at * inputs, POINTS * inputs, count, weights, point * groups + group)
+                for i in range(ROWS):
+                    if i < count:
+                        store(products, (at + i * POINTS) * outputs + group * LANES, sums[i])
+    for tile in range(len(tiles)):
+        _interpolate(products[tile], tiles[tile], dilation, finish, out)
+    return trusted
+
+
+@inline_step
+def _product(rows: np.ndarray, at: int, stride: int, count: int, weights: np.ndarray, matrix: int) -> tuple:
+    """`count` rows, `stride` apart from the flat place `at`, times one (input, lane) matrix of `weights`."""
+    values, last, inputs = flat(rows), count - 1, weights.shape[-2]
+    s0 = s1 = s2 = s3 = s4 = s5 = filled(0)
+    for i in range(inputs):
+        weight = load(weights, (matrix * inputs + i) * LANES)
+        s0 = s0 + values[at + i] * weight
+        s1 = s1 + values[at + min(1, last) * stride + i] * weight
+        s2 = s2 + values[at + min(2, last) * stride + i] * weight
+        s3 = s3 + values[at + min(3, last) * stride + i] * weight
+        s4 = s4 + values[at + min(4, last) * stride + i] * weight
+        s5 = s5 + values[at + last * stride + i] * weight
+    return s0, s1, s2, s3, s4, s5
+
+
+@inline_step
+def _finish(sums: Any, finish: Finish, out: np.ndarray, pixel: int, channel: int) -> None:
+    at, sums = pixel * out.shape[-1] + channel, sums + load(finish.bias, channel)
+    if len(finish.residual):
+        sums = sums + load(finish.residual, at)
+    store(out, at, rectified(sums, filled(finish.slope)))
+
+
+@step
+def _evaluate(
+    image: np.ndarray, top: int, left: int, dilation: int, scratch: Scratch, tile: int, block: int
+) -> bool:
+    """Evaluate a patch at the points, and say whether its tile can be trusted.
+
+    The patch's largest value sets the rounding of all 16 outputs, even those whose windows miss it. Every
+    window holds one of the middle four pixels, so all is well unless the patch dwarfs one of those.
+    """
+    rows, columns, channels = image.shape
+    source, start = image, (top * columns + left) * channels
+    down, across = dilation * columns * channels, dilation * channels
+    if min(top, left) < 0 or max(top - rows, left - columns) + (PATCH_PX - 1) * dilation >= 0:
+        _copy_with_zeros(image, top, left, dilation, scratch.patch)
+        source, start, down, across = scratch.patch, 0, PATCH_PX * channels, channels
+    points, stride, squares = scratch.points[tile], scratch.points.shape[2], filled(0)
+    for first in range(0, channels, LANES):
+        channel = min(first, channels - LANES)
+        at = block * channels + channel
+        for j in range(PATCH_PX):
+            a, b, c, d, e, f = _six(source, start + j * across + channel, down)
+            squares = squares + (a * a + b * b + c * c + d * d + e * e + f * f)
+            _put(points, at + j * stride, PATCH_PX * stride, _at_points(a, b, c, d, e, f))
+        for i in range(PATCH_PX):
+            line = at + i * PATCH_PX * stride
+            _put(points, line, stride, _at_points(*_six(points, line, stride)))
+    faintest = np.inf
+    for i in range(2, 4):
+        for j in range(2, 4):
+            row, column = _within(top + i * dilation, rows), _within(left + j * dilation, columns)
+            faintest = min(faintest, _squares(image, (row * columns + column) * channels))
+    return total(squares) <= min(_MOST_CONTRAST * POINTS * faintest, np.finfo(np.float32).max)
+
+
+@step
+def _interpolate(
+    products: np.ndarray, tile: np.ndarray, dilation: int, finish: Finish, out: np.ndarray
+) -> None:
+    """Finish a tile from its (point, output) products, which are overwritten."""
+    (_, rows, columns, channels), stride = out.shape, products.shape[1]
+    for at in range(0, channels, LANES):
+        for j in range(PATCH_PX):
+            line, down = at + j * stride, PATCH_PX * stride
+            _put(products, line, down, _from_points(*_six(products, line, down)))
+        for i in range(TILE_PX):
+            sums = _from_points(*_six(products, at + i * PATCH_PX * stride, stride))
+            for j in range(TILE_PX):
+                row, column = tile[1] + i * dilation, tile[2] + j * dilation
+                if row < rows and column < columns:
+                    pixel = (tile[0] * rows + row) * columns + column
+                    _finish(sums[j], finish, out, pixel, min(at, channels - LANES))
+
+
+@inline_step
+def _at_points(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> tuple:
+    """Six inputs along a line, at the six points."""
+    even_p, odd_p, even_q, odd_q = e - _Q**2 * c, d - _Q**2 * b, e - _P**2 * c, d - _P**2 * b
+    return (
+        e - (_P**2 + _Q**2) * c + (_P * _Q) ** 2 * a,
+        even_p + _P * odd_p,
+        even_p - _P * odd_p,
+        even_q + _Q * odd_q,
+        even_q - _Q * odd_q,
+        f - (_P**2 + _Q**2) * d + (_P * _Q) ** 2 * b,
+    )
+
+
+@inline_step
+def _from_points(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> tuple:
+    """Four outputs along a line, from the products at the six points."""
+    even_p, odd_p, even_q, odd_q = b + c, b - c, d + e, d - e
+    return (
+        a + even_p + even_q,
+        _P * odd_p + _Q * odd_q,
+        _P**2 * even_p + _Q**2 * even_q,
+        f + _P**3 * odd_p + _Q**3 * odd_q,
+    )
+
+
+@inline_step
+def _six(array: np.ndarray, at: int, stride: int) -> tuple:
+    a, b, c = load(array, at), load(array, at + stride), load(array, at + 2 * stride)
+    return a, b, c, load(array, at + 3 * stride), load(array, at + 4 * stride), load(array, at + 5 * stride)
+
+
+@inline_step
+def _put(array: np.ndarray, at: int, stride: int, vectors: tuple) -> None:
+    for i in range(len(vectors)):
+        store(array, at + i * stride, vectors[i])
+
+
+@inline_step
+def _squares(image: np.ndarray, at: int) -> float:
+    """The sum of squares of the pixel at a flat place."""
+    sums, channels = filled(0), image.shape[2]
+    for first in range(0, channels, LANES):
+        values = load(image, at + min(first, channels - LANES))
+        sums = sums + values * values
+    return total(sums)
+
+
+@inline_step
+def _within(index: int, size: int) -> int:
+    return min(max(index, 0), size - 1)
+
+
+@step
+def _copy_with_zeros(image: np.ndarray, top: int, left: int, dilation: int, patch: np.ndarray) -> None:
+    rows, columns, channels = image.shape
+    for i in range(PATCH_PX):
+        for j in range(PATCH_PX):
+            row, column = top + i * dilation, left + j * dilation
+            inside = 0 <= row < rows and 0 <= column < columns
+            for first in range(0, channels, LANES):
+                channel = min(first, channels - LANES)
+                values = load(image[row, column], channel) if inside else filled(0)
+                store(patch[i, j], channel, values)
