@@ -61,7 +61,6 @@ class Client:
         if isinstance(credentials, str | Path):
             credentials = Credentials.read(Path(credentials))
         self._metadata = [credentials.header] if credentials else []
-        target = f"dns:///{self.address}"
         if credentials:
             trust = grpc.ssl_channel_credentials(credentials.certificate.encode())
             options = (
@@ -69,9 +68,12 @@ class Client:
                 *limits.link(is_loopback=False),
                 ("grpc.ssl_target_name_override", SERVER_NAME),
             )
-            self._channel = grpc.secure_channel(target, trust, options)
-        elif self.address.is_loopback():
-            self._channel = grpc.insecure_channel(target, (*_OPTIONS, *limits.link(is_loopback=True)))
+            self._channel = grpc.secure_channel(f"dns:///{self.address}", trust, options)
+        elif (resolved := self.address.resolved()).is_loopback():
+            # By number, since a name may also stand for addresses that are not this machine's.
+            self._channel = grpc.insecure_channel(
+                f"dns:///{resolved}", (*_OPTIONS, *limits.link(is_loopback=True))
+            )
         else:
             raise InputError(f"A daemon at {self.address} needs credentials: its client.json.")
         self._stub = SwathStub(self._channel)

@@ -11,8 +11,6 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from edge.errors import InputError
 from edge.files import written_aside
 
@@ -51,13 +49,22 @@ class Credentials:
     @classmethod
     def read(cls, path: Path) -> "Credentials":
         try:
-            found = TypeAdapter(cls).validate_python(json.loads(path.read_bytes()))
+            found = cls(**json.loads(path.read_bytes()))
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found.certificate)
-            if len(found.token) >= 32 and found.token.isascii() and found.token.isprintable():
+            is_token = len(found.token) >= 32 and found.token.isascii() and found.token.isprintable()
+            if is_token and (found.private_key is None or found._is_own_key()):
                 return found
-        except (ValueError, TypeError, ValidationError, ssl.SSLError):
+        except (ValueError, TypeError, AttributeError, RecursionError, ssl.SSLError):
             pass  # The parser's own message could quote the secret.
         raise InputError(f"{path} is not a file made by `swath credentials`, or has been changed since.")
+
+    def _is_own_key(self) -> bool:
+        """gRPC's only word on a wrong key is that it cannot listen."""
+        from cryptography import x509
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+        key = load_pem_private_key(str(self.private_key).encode(), None)
+        return key.public_key() == x509.load_pem_x509_certificate(self.certificate.encode()).public_key()
 
     def for_client(self) -> "Credentials":
         return replace(self, private_key=None)

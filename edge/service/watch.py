@@ -27,7 +27,7 @@ class Watch:
 
     def __init__(self, station: Station, folder: Path) -> None:
         self.station, self.folder, self.name = station, folder.resolve(), f"folder {folder}"
-        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._stamps: dict[str, tuple[int, int]] = {}
         #: When each file that is not yet dealt with was first seen, and when it last changed.
         self._open: dict[Path, tuple[float, float]] = {}
         #: Open files that rest until they change: an incomplete capture's, and those that are no frame.
@@ -47,7 +47,7 @@ class Watch:
                     self.station.problems.begin(self.name, str(error) if expected else repr(error))
                 self.station.stopping.wait(5 * self.pause_s)
             # A folder of thousands of files is looked over less often, to leave the processor to the model.
-            self.station.stopping.wait(min(1.0, max(self.pause_s, 5 * (time.thread_time() - start_s))))
+            self.station.stopping.wait(min(1.0, max(self.pause_s, 20 * (time.thread_time() - start_s))))
 
     def step(self) -> None:
         now = self._look()
@@ -72,15 +72,14 @@ class Watch:
         if not self.folder.is_dir():
             raise MachineError(f"The watched folder {self.folder} is gone.")
         now, earlier, stamps = time.monotonic(), self._stamps, {}
-        for path in folders.image_files(self.folder):
+        for name in folders.image_files(self.folder):
             with suppress(FileNotFoundError):
-                status = path.stat()
-                stamps[path] = status.st_size, status.st_mtime_ns
+                stamps[name] = folders.stamp(name)
         self._stamps = stamps
-        self._open = {path: times for path, times in self._open.items() if path in stamps}
+        self._open = {path: times for path, times in self._open.items() if str(path) in stamps}
         self._reported.intersection_update(self._open)
-        for path, stamp in stamps.items():
-            if earlier.get(path) != stamp and not self.station.record.has_source(self._key(path)):
+        for path in (Path(name) for name, stamp in stamps.items() if earlier.get(name) != stamp):
+            if not self.station.record.has_source(self._key(path)):
                 self._open[path] = self._open.get(path, (now,))[0], now
                 self._reported.discard(path)
         return now
@@ -102,10 +101,8 @@ class Watch:
         frame_id = folders.label(place.relative_to(self.folder) / exposure.name)
         try:
             self._put(Frame(flight, frame_id, exposure.parts()))
-        except (
-            InputError,
-            PermissionError,
-        ) as error:  # Trying again would only hold up the frames behind it.
+        except (InputError, PermissionError) as error:
+            # Trying again would only hold up the frames behind it.
             self.station.problems.begin(f"{self.name}: {frame_id}", f"{frame_id} was not taken. {error}")
             self._reported.update(exposure.paths)
             return
@@ -127,4 +124,4 @@ class Watch:
             self.station.put(replace(frame, id=folders.label(f"{frame.id}~{checksum:08x}")))
 
     def _key(self, path: Path) -> str:
-        return ascii((str(path), *self._stamps[path]))
+        return ascii((str(path), *self._stamps[str(path)]))

@@ -25,8 +25,7 @@ from edge.survey.placement import Placement
 
 #: Sent as a subscription opens, so that a client knows it is through before any result comes.
 RECORD_HEADER = "swath-record-id"
-#: A `data` message is this key, then its size at seven bits a byte, then the data.
-_DATA_KEY = pb.SendRequest(data=b"").SerializeToString()[0]
+_DATA, _CORNERS = pb.SendRequest.DATA_FIELD_NUMBER, pb.Patch.CORNERS_PX_FIELD_NUMBER
 _POSE_OPTIONS = ("altitude_m", "above_takeoff_m", "above_ground_m", "position_error_m")
 
 
@@ -93,13 +92,13 @@ def frame(message: pb.Frame) -> Frame:
 
 def data_message(data: memoryview) -> bytes:
     """A SendRequest with this `data`, made in one copy where protobuf takes four."""
-    return _data_prefix(len(data)) + data
+    return _prefix(_DATA, len(data)) + data
 
 
 def send_request(encoded: bytes) -> pb.Frame | memoryview | None:
     """What a SendRequest holds. Data is not copied."""
     for size in range(max(0, len(encoded) - 5), len(encoded) - 1):
-        if len(prefix := _data_prefix(size)) + size == len(encoded) and encoded.startswith(prefix):
+        if len(prefix := _prefix(_DATA, size)) + size == len(encoded) and encoded.startswith(prefix):
             return memoryview(encoded)[len(prefix) :]
     try:
         message = pb.SendRequest.FromString(encoded)
@@ -108,9 +107,10 @@ def send_request(encoded: bytes) -> pb.Frame | memoryview | None:
     return memoryview(message.data) if message.HasField("data") else _optional(message, "frame")
 
 
-def _data_prefix(size: int) -> bytes:
+def _prefix(field: int, size: int) -> bytes:
+    """What protobuf writes before a field's bytes: its key, and their count at seven bits a byte."""
     sevens = [size >> shift & 127 for shift in range(0, size.bit_length() or 1, 7)]
-    return bytes([_DATA_KEY, *(128 | seven for seven in sevens[:-1]), sevens[-1]])
+    return bytes([field << 3 | 2, *(128 | seven for seven in sevens[:-1]), sevens[-1]])
 
 
 def model_message(model: Any, description: Mapping[str, Any] | None = None) -> pb.Model:
@@ -197,18 +197,21 @@ def outcome(message: pb.Result) -> Outcome:
 
 
 def _add_patches(message: pb.Result, patches: Patches) -> None:
-    corners, ring_sizes = patches.corners_px.astype(np.uint32), np.diff(patches.ring_starts)
+    # Corners are spelt as four-byte varints, which protobuf reads far faster than a list of numbers.
+    px = patches.corners_px.astype("<u4")
+    corners = px & 0x7F | px << 1 & 0x7F00 | px << 2 & 0x7F0000 | px << 3 & 0x7F000000 | 0x808080
+    ring_sizes = np.diff(patches.ring_starts)
     for i, (x_px, y_px) in enumerate(patches.centres_px.tolist()):
         first, end = patches.patch_starts[i : i + 2]
+        outline = corners[patches.ring_starts[first] : patches.ring_starts[end]].tobytes()
         message.patches.add(
             class_name=patches.names[patches.classes[i]],
             score=float(patches.scores[i]),
             area_px=int(patches.areas_px[i]),
             x_px=x_px,
             y_px=y_px,
-            corners_px=corners[patches.ring_starts[first] : patches.ring_starts[end]].ravel().tolist(),
             ring_sizes=ring_sizes[first:end].tolist(),
-        )
+        ).MergeFromString(_prefix(_CORNERS, len(outline)) + outline)
 
 
 def _patches(message: pb.Result) -> Patches:
@@ -247,12 +250,17 @@ def _placement(message: pb.Placement) -> Placement:
 
 
 def _lens(message: pb.Lens) -> Lens:
-    numbers = [*message.focal_px, *message.centre_px, *message.distortion]
-    is_whole = (len(message.focal_px), len(message.centre_px), len(message.distortion)) == (2, 2, 5)
-    if not (is_whole and all(map(math.isfinite, numbers)) and min(message.focal_px) > 0):
-        raise InputError("A lens has two focal lengths above zero, a centre, and five terms of distortion.")
-    (focal_x, focal_y), (x, y), (k1, k2, p1, p2, k3) = message.focal_px, message.centre_px, message.distortion
-    return Lens((focal_x, focal_y), (x, y), (k1, k2, p1, p2, k3))
+    terms: list[Any] = [
+        tuple(message.focal_px),
+        tuple(message.centre_px),
+        tuple(message.distortion) or (0.0,) * 5,
+    ]
+    is_whole = list(map(len, terms)) == [2, 2, 5] and all(map(math.isfinite, chain(*terms)))
+    if not (is_whole and min(message.focal_px) > 0):
+        raise InputError(
+            "A lens has two focal lengths above zero, a centre, and five terms of distortion or none."
+        )
+    return Lens(*terms)
 
 
 def _pose_message(pose: Pose | None) -> pb.Pose | None:

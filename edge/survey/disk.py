@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from zlib_ng import zlib_ng
+from isal import isal_zlib
 
 from edge.survey.frames import IMAGE_SUFFIXES, Part
 
@@ -26,7 +26,7 @@ class Stamp(NamedTuple):
 
 
 def stamps(parts: Iterable[Part]) -> tuple[Stamp, ...]:
-    return tuple(Stamp(name, len(data), zlib_ng.crc32(data)) for name, data in parts)
+    return tuple(Stamp(name, len(data), isal_zlib.crc32(data)) for name, data in parts)
 
 
 class Writer:
@@ -78,6 +78,13 @@ def write(path: Path, *pieces: bytes) -> None:
         file.writelines(pieces)
         file.flush()
         os.fsync(file)
+
+
+def uncache(folder: Path) -> None:
+    """Let the system use these files' memory for the next ones, rather than take it from all else."""
+    for path in folder.glob("*") if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError), path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync(folder: Path) -> None:

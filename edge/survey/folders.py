@@ -40,7 +40,7 @@ def find(path: Path) -> list[Exposure]:
         return [
             _of_capture(micasense.find_captures(path)[0]) if micasense.is_micasense(path) else _of_photo(path)
         ]
-    if not (found := exposures(files := list(image_files(path)))):
+    if not (found := exposures(files := list(map(Path, image_files(path))))):
         raise InputError(f"There is no MicaSense capture, nor any JPEG, PNG or TIFF photo, in {path}.")
     if others := sorted(set(files).difference(*(exposure.paths for exposure in found))):
         _log.warning(
@@ -89,14 +89,16 @@ def exposures(paths: Sequence[Path]) -> list[Exposure]:
     return captures + [_of_photo(path) for path in others if _is_picture(path) or photo.is_photo(path)]
 
 
-def image_files(folder: Path) -> Iterator[Path]:
+def image_files(folder: Path) -> Iterator[str]:
     """Files that may be frames. Hidden ones, such as macOS's `._` companions and its trash, are not."""
     for parent, folders, names in os.walk(folder):
         if _OWN_FILES.intersection(names) and Path(parent) != folder:
             folders.clear()
             continue
         folders[:] = _visible(folders)
-        yield from (Path(parent, name) for name in _visible(names) if name.lower().endswith(IMAGE_SUFFIXES))
+        yield from (
+            parent + os.sep + name for name in _visible(names) if name.lower().endswith(IMAGE_SUFFIXES)
+        )
 
 
 def capture(path: Path) -> Exposure:
@@ -110,9 +112,9 @@ def label(path: Path | str) -> str:
     return os.fsencode(Path(path).as_posix()).decode(errors="backslashreplace")[-MAX_NAME_LENGTH:]
 
 
-def stamp(file: Path) -> tuple[int, int]:
+def stamp(file: Path | str) -> tuple[int, int]:
     """What changes when a file does."""
-    status = file.stat()
+    status = os.stat(file)  # noqa: PTH116 (making a Path takes longer than this)
     return status.st_size, status.st_mtime_ns
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from edge import threads
 from edge.bands import Band, canonical, listed
 from edge.errors import InputError, LimitError
 from edge.place import Lens, Pose
@@ -24,6 +25,8 @@ MAX_FRAME_BYTES = 512 * 2**20
 MAX_ARRAY_SAMPLES = 180_000_000
 IMAGE_SUFFIXES = (".tif", ".tiff", ".dng", ".jpg", ".jpeg", ".png")
 SAMPLE_TYPES = ("uint8", "uint16", "float32")
+#: A strip this large stays in the processor's cache through its steps.
+_STRIP_PX = 2**17
 
 #: A camera file's name and bytes, or a band's name and its bare array.
 Part = tuple[str, bytes]
@@ -75,15 +78,21 @@ class Layout:
     def scene(self, parts: Sequence[Part]) -> Scene:
         self.check([(name, len(data)) for name, data in parts])
         bands = tuple(Band.from_label(name) for name, _ in parts)
+        stored = [np.frombuffer(data, self.sample_type).reshape(self.rows, -1) for _, data in parts]
         pixels = np.empty((len(parts), self.rows, self.columns), np.float32)
         valid = np.ones((self.rows, self.columns), bool)
-        for band, (_, data), plane in zip(bands, parts, pixels, strict=True):
-            plane[:] = np.frombuffer(data, self.sample_type).reshape(plane.shape)
-            valid &= np.isfinite(plane)
-            if self.no_data is not None:
-                valid &= plane != np.float32(self.no_data)
-            if self.scale is not None and band.name != "thermal":
-                plane /= np.float32(self.scale)
+
+        def convert(top: int, bottom: int) -> None:
+            for band, samples, strip in zip(bands, stored, pixels[:, top:bottom], strict=True):
+                strip[:] = samples[top:bottom]
+                if self.sample_type == "float32":
+                    valid[top:bottom] &= np.isfinite(strip)
+                if self.no_data is not None:
+                    valid[top:bottom] &= strip != np.float32(self.no_data)
+                if self.scale is not None and band.name != "thermal":
+                    strip /= np.float32(self.scale)
+
+        threads.each_span(convert, self.rows, math.ceil(_STRIP_PX / self.columns))
         scene = Scene(pixels, bands, valid, self.units)
         _check_range(scene)
         return scene
@@ -96,7 +105,7 @@ def _check_positive(name: str, value: float | None) -> None:
 
 def _check_range(scene: Scene) -> None:
     """Refuse values that cannot be 0 to 1, which is how a forgotten or wrong scale shows."""
-    step = max(1, min(scene.shape) // 64)
+    step = max(1, min(min(scene.shape) // 8, math.isqrt(scene.pixels.size // 20_000)))
     optical = [band.name != "thermal" for band in scene.bands]
     sample = scene.pixels[:, ::step, ::step][optical][:, scene.valid[::step, ::step]]
     if scene.units is not Units.UNSCALED and sample.size:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from enum import Enum
 
 from edge.errors import MachineError
+from edge.survey import disk
 from edge.survey.record import Entry, Record
 
 _RATE_WINDOW_S = 60.0
@@ -76,6 +77,8 @@ class Room:
     def analysed(self, entry: Entry) -> None:
         if self.keep_raw is KeepRaw.UNTIL_ANALYSED:
             self.record.drop_raw(entry)
+        else:
+            disk.uncache(entry.raw)
 
     def _spare_bytes(self) -> int:
         return shutil.disk_usage(self.record.folder).free - self.reserve_bytes

@@ -82,7 +82,8 @@ def test_credentials_survive_an_editor_but_damage_is_named_without_quoting_them(
     for encoding in ("utf-8-sig", "utf-16"):
         path.write_text(text, encoding, newline="\r\n")
         assert Credentials.read(path) == made
-    for damaged in (text[:-20], json.dumps({"token": made.token}), text.replace("MII", "", 1), "[]"):
+    mixed = json.dumps(json.loads(text) | {"private_key": Credentials.new().private_key})
+    for damaged in (text[:-20], json.dumps({"token": made.token}), text.replace("MII", "", 1), "[]", mixed):
         path.write_text(damaged)
         with pytest.raises(InputError, match="swath credentials") as refusal:
             Credentials.read(path)

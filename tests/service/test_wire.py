@@ -11,6 +11,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from edge.errors import InputError
 from edge.service import png, wire
 from edge.service.v1 import swath_pb2 as pb
+from edge.survey.frames import Outcome, Status
+from edge.survey.patches import Patches
 
 
 @pytest.mark.parametrize("size", [0, 1, 127, 128, 16_383, 16_384, 2**21 - 1, 2**21])
@@ -32,6 +34,18 @@ def test_any_bytes_are_read_as_protobuf_reads_them(encoded):
     else:
         kind = message.WhichOneof("content")
         assert wire.send_request(encoded) == (kind and getattr(message, kind))
+
+
+@given(arrays(np.int32, (5, 2), elements=st.integers(0, 2**28 - 1)))
+def test_a_patchs_corners_are_the_same_numbers_to_protobuf(corners_px):
+    one = np.ones(1, int)
+    found = Patches(
+        ("a",), 0 * one, one, one, np.ones((1, 2)), corners_px, np.array([0, 5]), np.array([0, 1])
+    )
+    (patch,) = pb.Result.FromString(
+        wire.encoded(Outcome("f", "1", Status.DONE, patches=found), False)
+    ).patches
+    assert list(patch.corners_px) == corners_px.ravel().tolist()
 
 
 @given(arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=40)), st.booleans())
