@@ -1,4 +1,4 @@
-# Made by proto/build.py from sha256 ea7f1fb87ab4b40a51dc0ca2c2e48d183b1811066a32c1b434b2642831fe295d
+# Made by proto/build.py from sha256 c4501c4dd75242fbbfc2ba86de9564bfe3f31488469582aae426a427f10cb195
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
