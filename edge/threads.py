@@ -1,8 +1,10 @@
 """Spreading work that releases the GIL over this process's cores."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,23 +14,16 @@ COUNT = int(os.environ.get("SWATH_THREADS", 0)) or (
     len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 )
 
-_pool = ThreadPoolExecutor(COUNT, "swath")
+# Each caller is a worker too.
+_pool = ThreadPoolExecutor(max(COUNT - 1, 1), "swath")
 
 
 def each(work: Callable[[T], object], items: Iterable[T]) -> None:
     """Call `work` on every item. The caller works too, so calls may nest or overlap without deadlock."""
-    pending = list(items)[::-1]
-
-    def drain() -> None:
-        try:
-            while taken := _take(pending):
-                work(taken[0])
-        finally:
-            pending.clear()
-
-    helpers = [_pool.submit(drain) for _ in range(min(COUNT, len(pending)) - 1)]
+    pending = deque(partial(work, item) for item in items)
+    helpers = [_pool.submit(_drain, pending) for _ in range(min(COUNT, len(pending)) - 1)]
     try:
-        drain()
+        _drain(pending)
     finally:
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)
@@ -41,8 +36,14 @@ def each_span(work: Callable[[int, int], object], total: int, step: int) -> None
     each(lambda start: work(start, min(start + step, total)), range(0, total, step))
 
 
-def _take(pending: list[T]) -> list[T]:
+def _drain(pending: deque) -> None:
+    """Make calls until none is left. One that fails cancels the rest."""
     try:
-        return [pending.pop()]
-    except IndexError:
-        return []
+        while True:
+            try:
+                call = pending.popleft()
+            except IndexError:
+                return
+            call()
+    finally:
+        pending.clear()

@@ -15,6 +15,7 @@ from numba import types
 
 from edge import threads
 from edge.features.terms import OPERATIONS, Term, in_order
+from edge.vectors import inline_step, prefetch
 
 LOAD, STORE, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATE, LESS, AT_MOST, ABS, SQRT, MIN, MAX, WHERE = range(14)
 _OPCODES = dict(
@@ -25,7 +26,10 @@ _OPCODES = dict(
     )
 )
 _BLOCK = 512
-_SPAN = 128 * _BLOCK
+#: Cache lines in a block of one plane.
+_LINES = _BLOCK * 4 // 64
+#: Fewer pixels than this are not worth another thread.
+_LEAST_SPAN = 128 * _BLOCK
 
 
 class Program:
@@ -110,16 +114,15 @@ class _Code:
     ) -> np.ndarray:
         out = np.empty((self.outputs, len(valid)), np.float32)
         largest = np.inf if keep_infinite else np.finfo(np.float32).max
-        given = (
-            self.instructions,
-            self.numbers,
-            self.registers,
-            planes,
-            np.array(rows, np.int64),
-            valid,
-            largest,
-        )
-        threads.each_span(lambda start, stop: _run(*given, out, start, stop), len(valid), _SPAN)
+        plane_rows = np.array(rows, np.int64)
+
+        def run_span(start: int, stop: int) -> None:
+            registers = np.ones((self.registers, _BLOCK), np.float32)
+            registers[: len(self.numbers)] = self.numbers[:, None]
+            _run(self.instructions, registers, planes, plane_rows, valid, largest, out, start, stop)
+
+        # One span a thread: two threads that first touch the same page of `out` both pay to clear it.
+        threads.each_span(run_span, len(valid), max(-(-len(valid) // threads.COUNT), _LEAST_SPAN))
         return out
 
 
@@ -152,7 +155,7 @@ def compute(opcode: int, lanes: range, to: np.ndarray, a: np.ndarray, b: np.ndar
             to[i] = abs(a[i])
     elif opcode == SQRT:
         for i in lanes:
-            to[i] = math.sqrt(a[i]) if a[i] >= 0 else np.float32(np.nan)
+            to[i] = math.sqrt(a[i] if a[i] >= 0 else np.float32(np.nan))
     elif opcode == MIN:
         for i in lanes:
             to[i] = a[i] if (a[i] < b[i]) | math.isnan(a[i]) else b[i]
@@ -164,11 +167,18 @@ def compute(opcode: int, lanes: range, to: np.ndarray, a: np.ndarray, b: np.ndar
             to[i] = b[i] if a[i] else c[i]
 
 
+@inline_step
+def _fetch_share(out: np.ndarray, first: int, step: int, steps: int) -> None:
+    """Fetch one step's share of the next block of `out`, so that the arithmetic hides the wait for memory."""
+    lines, share = len(out) * _LINES, (len(out) * _LINES + steps - 1) // steps
+    for line in range(step * share, min((step + 1) * share, lines)):
+        prefetch(out, line // _LINES * out.shape[1] + first + line % _LINES * (_BLOCK // _LINES))
+
+
 @numba.njit(
     types.void(
         types.int64[:, ::1],
-        types.float32[::1],
-        types.int64,
+        types.float32[:, ::1],
         types.Array(types.float32, 2, "C", readonly=True),
         types.int64[::1],
         types.Array(types.boolean, 1, "C", readonly=True),
@@ -179,12 +189,12 @@ def compute(opcode: int, lanes: range, to: np.ndarray, a: np.ndarray, b: np.ndar
     ),
     cache=True,
     nogil=True,
+    _nrt=False,  # it allocates nothing, and counting references to each view would cost as much as the sums
     error_model="numpy",
 )
 def _run(
     code: np.ndarray,
-    numbers: np.ndarray,
-    register_count: int,
+    registers: np.ndarray,
     planes: np.ndarray,
     rows: np.ndarray,
     valid: np.ndarray,
@@ -193,14 +203,11 @@ def _run(
     start: int,
     stop: int,
 ) -> None:
-    registers = np.ones((register_count, _BLOCK), np.float32)
-    for register in range(len(numbers)):
-        for i in range(_BLOCK):
-            registers[register, i] = numbers[register]
     for first in range(start, stop, _BLOCK):
         count = min(_BLOCK, stop - first)
         wanted = valid[first:]
         for step in range(len(code)):
+            _fetch_share(out, first + _BLOCK, step, len(code))
             opcode, target, a = code[step, 0], code[step, 1], code[step, 2]
             if opcode == LOAD:
                 to, source = registers[target], planes[rows[a], first:]

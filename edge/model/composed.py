@@ -10,6 +10,7 @@ import numpy as np
 from edge import bands as band_names
 from edge.bands import Band
 from edge.errors import InputError
+from edge.features import edges
 from edge.model import parts
 from edge.model.bundle import Bundle
 from edge.results import ClassMap
@@ -80,7 +81,8 @@ class Stages(parts.Segmenter):
         return [name for name in names if name not in self._names]
 
     def _with_first(self, scene: Scene, wanted: np.ndarray) -> Scene:
-        seen = scene.valid & _widened(wanted, self._second.halo_px)
+        reach, (rows, columns) = self._second.halo_px, scene.shape
+        seen = scene.valid & edges.in_view(wanted, reach)[reach : reach + rows, reach : reach + columns]
         return with_prediction(self._first, scene, seen, [band.name for band in self._added])
 
 
@@ -113,10 +115,3 @@ def _segmenter(part: parts.Part) -> parts.Segmenter:
 
 def _distinct(lists: Iterable[Iterable[str]]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for names in lists for name in names))
-
-
-def _widened(mask: np.ndarray, reach_px: int) -> np.ndarray:
-    """The pixels that lie within `reach_px` rows and columns of a mask's."""
-    import cv2
-
-    return cv2.dilate(mask.astype(np.uint8), np.ones((2 * reach_px + 1,) * 2, np.uint8)).view(bool)

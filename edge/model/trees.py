@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from edge.bands import Band
-from edge.features import Features, edges
-from edge.model import parts, trees_gpu
+from edge.features import Features
+from edge.model import parts
 from edge.model.bundle import Bundle
+from edge.model.trees_cpu import OnCpu
+from edge.model.trees_gpu import OnGpu
 from edge.results import NO_DATA, ClassMap
 from edge.runtime.forest.arrays import Forest
-from edge.runtime.forest.engine import Engine, Values
 from edge.runtime.forest.kernel import Outputs
 from edge.scene import Scene, Units
 
@@ -36,16 +37,14 @@ class Trees(parts.Segmenter):
             raise ValueError(f"a forest of {self._forest.class_count} classes has {len(self.classes)} names")
         if (self._forest.feature >= len(self.features) * self.window**2).any():
             raise ValueError("a forest reads more inputs than its features give")
-        self._engine: Engine | trees_gpu.OnGpu
-        if device == "cuda":
-            self._engine = trees_gpu.OnGpu(self.features, self._forest, self.window)
-            self._where = {"device": "cuda", "back_end": self._engine.label}
-        else:
-            self._engine = Engine(self._forest, len(self.features))
-            self._where = {"device": "cpu", "back_end": "Numba on the CPU"}
-        self._where["device_reason"] = REASONS.get(device, "It was asked for.")
+        self._engine = (OnGpu if device == "cuda" else OnCpu)(self.features, self._forest, self.window)
+        self._where = {
+            "device": "cuda" if device == "cuda" else "cpu",
+            "back_end": self._engine.label,
+            "device_reason": REASONS.get(device, "It was asked for."),
+        }
         reference = bundle.arrays(entry["reference"])
-        engine = f"The forest engine, {self._where['back_end']},"
+        engine = f"The forest engine, {self._engine.label},"
         parts.require_match(self.of_rows(reference["inputs"]), reference["outputs"], engine)
 
     def bands_for(self, bands: Sequence[Band], units: Units) -> tuple[str, ...]:
@@ -54,24 +53,20 @@ class Trees(parts.Segmenter):
     def of_rows(self, rows: np.ndarray) -> np.ndarray:
         """(row, class) probabilities for a table such as the model was trained on."""
         out = np.empty((self._forest.class_count, len(rows)), np.float32)
-        if not isinstance(self._engine, Engine):
-            self._engine.of_rows(rows, Outputs(out))
-            return out.T
-        cells, count = self.window**2, len(self.features)
-        values = Values.of(rows.reshape(len(rows) * cells, count).T)
-        places = np.arange(len(rows))
-        self._engine.run(values, np.arange(cells), places * cells, places, Outputs(out))
+        self._engine.of_rows(rows, Outputs(out))
         return out.T
 
     def probabilities(self, scene: Scene, wanted: np.ndarray) -> np.ndarray:
         out = np.zeros((len(self.classes), wanted.size), np.float32)
-        self._run(scene, wanted, Outputs(out))
+        self._engine.run(scene, wanted, Outputs(out))
         return out.reshape(-1, *scene.shape)
 
     def predict(self, scene: Scene, wanted: np.ndarray) -> ClassMap:
         classes = np.full(scene.shape, NO_DATA, np.uint8)
         confidence = np.full(scene.shape, np.nan, np.float32)
-        self._run(scene, wanted, Outputs(classes=classes.reshape(-1), confidence=confidence.reshape(-1)))
+        self._engine.run(
+            scene, wanted, Outputs(classes=classes.ravel(), confidence=confidence.ravel())
+        )
         return ClassMap(self.classes, classes, confidence)
 
     def describe(self) -> dict[str, Any]:
@@ -84,22 +79,3 @@ class Trees(parts.Segmenter):
             "trees": len(self._forest.roots),
             "leaves": len(self._forest.roots) + len(self._forest.feature),
         }
-
-    def _run(self, scene: Scene, wanted: np.ndarray, out: Outputs) -> None:
-        if not isinstance(self._engine, Engine):
-            self._engine.run(scene, wanted, out)
-            return
-        at = self.features.sampler(scene)
-        if self.window == 1:
-            places = np.flatnonzero(wanted)
-            values = Values(len(places), np.arange(len(places)), lambda start, stop: at(places[start:stop]))
-            self._engine.run(values, np.zeros(1, np.int64), values.positions, places, out)
-            return
-        sources = edges.sources(scene.valid, self.window // 2)
-        seen = np.flatnonzero(edges.in_view(wanted, self.window // 2))
-        values = Values(sources.size, seen, lambda start, stop: at(sources.take(seen[start:stop])))
-        rows, columns = np.mgrid[: self.window, : self.window]
-        corners = np.flatnonzero(np.pad(wanted, (0, self.window - 1)))
-        self._engine.run(
-            values, (rows * sources.shape[1] + columns).ravel(), corners, np.flatnonzero(wanted), out
-        )

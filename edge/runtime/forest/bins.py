@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from edge.runtime.forest.vectors import flat, step
+from edge.vectors import flat, step
 
 #: A plane that the forest reads. Evenly spaced cells over its thresholds say where to start looking.
 PLANE = np.dtype(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edge.runtime.forest.vectors import (
+from edge.vectors import (
     BYTES,
     any_set,
     flat,
@@ -60,6 +60,18 @@ def above(tables: np.ndarray, first: int, digits: int, threshold: int) -> Any:
         row = first + (threshold & _RADIX - 1) * WORDS
         mask = load(tables, row + WORDS) | (load(tables, row) & mask)
     return mask
+
+
+@inline_step
+def fetch_above(tables: np.ndarray, first: int, digits: int, threshold: int) -> None:
+    """Start fetching the rows that `above` will read."""
+    for digit in range(digits):
+        row = first + digit * TABLE + (threshold >> digit * DIGIT_BITS & _RADIX - 1) * WORDS
+        if digit:
+            prefetch(tables, row)
+            prefetch(tables, row + WORDS // 2)
+        prefetch(tables, row + WORDS)
+        prefetch(tables, row + WORDS + WORDS // 2)
 
 
 @step

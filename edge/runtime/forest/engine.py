@@ -28,6 +28,8 @@ _WORTH_SORTING = 1500
 #: Values are asked for in spans of about this many, so that they are binned while still in the cache.
 _VALUES_AT_ONCE = 2**19
 _PACKETS_A_JOB = 16
+#: The more splits, the more it pays to sort many pixels together, rather than keep a few in the cache.
+_BATCH_PIXELS_A_SPLIT, _LEAST_BATCH, _MOST_BATCH_BYTES = 16, 2**17, 2**27
 
 
 class Values(NamedTuple):
@@ -51,6 +53,11 @@ class Engine:
         self._plan, self._ruler, self._words = lay_out(forest, plane_count)
         self._measured_at_once = min(max(_VALUES_AT_ONCE // plane_count, 4096), 2**16)
         self._spare: deque[Scratch] = deque()
+        #: How many pixels to give `run` at once.
+        self.best_batch = min(
+            max(_BATCH_PIXELS_A_SPLIT * len(forest.feature), _LEAST_BATCH),
+            _MOST_BATCH_BYTES // (8 * self._ruler.words),
+        )
 
     def run(
         self, values: Values, cells: np.ndarray, corners: np.ndarray, places: np.ndarray, out: Outputs

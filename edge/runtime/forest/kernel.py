@@ -9,8 +9,8 @@ from edge.runtime.forest.arrays import LINKS
 from edge.runtime.forest.conditions import GATHERED, PACKET, ROW, TABLE, WORDS, Conditions, pixel_at, prepare
 from edge.runtime.forest.plan import Plan
 from edge.runtime.forest.sums import GROUP, Sums, add_leaves, take
-from edge.runtime.forest.vectors import BYTES, flat, step
 from edge.runtime.forest.walk import MAX_TREES, Visits, walk
+from edge.vectors import BYTES, flat, step
 
 _SOFTMAX, _SIGMOID, _SIGMOID_EACH = (LINKS.index(name) for name in ("softmax", "sigmoid", "sigmoid_each"))
 
@@ -114,8 +114,10 @@ def _finish(link: int, count: int, scores: np.ndarray, places: np.ndarray, out: 
             for i in range(PACKET):
                 score[i] = _exp(score[i] - best[i])
                 total[i] += score[i]
-    for i in range(PACKET):
-        best[i] = (_sigmoid(best[i]) if link == _SIGMOID_EACH else 1 if link else best[i]) / total[i]
+    for i in range(PACKET if link == _SIGMOID_EACH else 0):
+        best[i] = _sigmoid(best[i])
+    for i in range(PACKET if link in (_SOFTMAX, _SIGMOID) else 0):
+        best[i] = 1 / total[i]
 
     for i in range(PACKET if len(out.confidence) else 0):
         flat(out.confidence)[places[i]] = best[i]

@@ -6,7 +6,7 @@ The order decides only how fast the forest runs, never what it gives.
 import numba
 import numpy as np
 
-from edge.runtime.forest.vectors import flat, prefetch, step
+from edge.vectors import flat, prefetch, step
 
 _SAMPLE = 32
 _BUCKET_BITS = 8

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge.runtime.forest.conditions import PACKET, WORDS
-from edge.runtime.forest.vectors import (
+from edge.runtime.forest.walk import Visits, mask_of, tree_of
+from edge.vectors import (
     BYTES,
     bytes_apart,
     flat,
@@ -21,7 +22,6 @@ from edge.runtime.forest.vectors import (
     store,
     transposed,
 )
-from edge.runtime.forest.walk import Visits, mask_of, tree_of
 
 #: Tables applied together, few enough that their choices stay in the first-level cache.
 GROUP = 16

@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
-from edge.runtime.forest.conditions import WORDS, Conditions, above
-from edge.runtime.forest.vectors import any_set, flat, load, prefetch, step, store
+from edge.runtime.forest.conditions import WORDS, Conditions, above, fetch_above
+from edge.vectors import any_set, flat, load, prefetch, step, store
 
 #: A visit is one integer: the node (negative for a leaf) from bit 32, the tree from bit 24, then its mask.
 MAX_TREES = 1 << 8
 MAX_MASKS = 1 << 24
 _TREE_AND_MASK = (1 << 32) - 1
 _TREE = _TREE_AND_MASK - (MAX_MASKS - 1)
+#: Larger tables than this overflow the second-level cache, so their rows are fetched ahead.
+_CACHED_WORDS = 2**16
 
 
 class Visits(NamedTuple):
@@ -67,6 +69,9 @@ def walk(splits: np.ndarray, roots: np.ndarray, digits: int, packet: Conditions,
             done += (child < 0) & ~divides
 
         for i in range(divided):
+            if len(packet.tables) > _CACHED_WORDS:
+                at = (dividing[min(i + 4, divided - 1)] >> 32) * 4
+                fetch_above(packet.tables, bounds[node[at] * 4 + 2], digits, node[at + 1])
             visit = dividing[i]
             at = (visit >> 32) * 4
             here = load(masks, mask_of(visit))

@@ -36,18 +36,18 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, of: ir.Type) -> ir.Value:
+def address(context: Any, builder: Any, signature: Any, args: Any, of: ir.Type) -> ir.Value:
     """The address of element `args[1]` of the flat array `args[0]`."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [args[1]]), of.as_pointer())
 
 
-def _call(builder: Any, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+def call(builder: Any, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def _pick(builder: Any, a: ir.Value, b: ir.Value, lanes: Any) -> ir.Value:
+def pick(builder: Any, a: ir.Value, b: ir.Value, lanes: Any) -> ir.Value:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes)))
 
 
@@ -66,8 +66,8 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start fetching an element into the cache. Any index is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(ir.IntType(32), (0, 3, 1)))
+        wanted = address(context, builder, signature, args, ir.IntType(8))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), wanted, *map(ir.IntType(32), (0, 3, 1)))
 
     return types.void(array, types.intp), emit
 
@@ -78,7 +78,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
-        return builder.load(_address(context, builder, signature, args, vector.llvm), align=1)
+        return builder.load(address(context, builder, signature, args, vector.llvm), align=1)
 
     return vector(array, types.intp), emit
 
@@ -86,7 +86,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, vector.llvm), align=1)
+        builder.store(args[2], address(context, builder, signature, args, vector.llvm), align=1)
 
     return types.void(array, types.intp, vector), emit
 
@@ -98,7 +98,7 @@ def any_set(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
         lane, name = vector.llvm.element, f"v{vector.llvm.count}i{vector.lane.bitwidth}"
         return builder.icmp_unsigned(
-            "!=", _call(builder, f"llvm.vector.reduce.or.{name}", lane, args[0]), lane(0)
+            "!=", call(builder, f"llvm.vector.reduce.or.{name}", lane, args[0]), lane(0)
         )
 
     return types.boolean(vector), emit
@@ -110,11 +110,11 @@ def lookup(typing: Any, array: Any, index: Any, choices: Any) -> Any:
     result, byte = Vector(types.uint16), ir.IntType(8)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
-        table = builder.load(_address(context, builder, signature, args, ir.VectorType(byte, 16)), align=1)
+        table = builder.load(address(context, builder, signature, args, ir.VectorType(byte, 16)), align=1)
         wanted = builder.bitcast(args[2], ir.VectorType(byte, BYTES))
         triple, _, features = context.codegen().magic_tuple()
         if "+avx2" in features.split(","):
-            name, table = "llvm.x86.avx2.pshuf.b", _pick(builder, table, table, range(32))
+            name, table = "llvm.x86.avx2.pshuf.b", pick(builder, table, table, range(32))
         elif triple.startswith(("aarch64", "arm64")):
             name = "llvm.aarch64.neon.tbl1.v16i8"
         else:
@@ -126,12 +126,12 @@ def lookup(typing: Any, array: Any, index: Any, choices: Any) -> Any:
             return builder.bitcast(found, result.llvm)
         width = table.type.count
         parts = [
-            _call(builder, name, table.type, table, _pick(builder, wanted, wanted, range(i, i + width)))
+            call(builder, name, table.type, table, pick(builder, wanted, wanted, range(i, i + width)))
             for i in range(0, BYTES, width)
         ]
         while len(parts) > 1:
             parts = [
-                _pick(builder, a, b, range(2 * a.type.count))
+                pick(builder, a, b, range(2 * a.type.count))
                 for a, b in zip(parts[::2], parts[1::2], strict=True)
             ]
         return builder.bitcast(parts[0], result.llvm)
@@ -145,7 +145,7 @@ def bytes_apart(typing: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
         given = builder.bitcast(args[0], ir.VectorType(ir.IntType(8), BYTES))
-        return _pick(builder, given, given, [8 * lane + byte for byte in range(8) for lane in range(16)])
+        return pick(builder, given, given, [8 * lane + byte for byte in range(8) for lane in range(16)])
 
     return Vector(types.uint8)(vector), emit
 
@@ -160,7 +160,7 @@ def _define(operation: Callable, instruction: str) -> None:
             if not isinstance(b, Vector):
                 lane = context.cast(builder, other, b, a.lane)
                 other = builder.insert_element(a.llvm(None), lane, ir.IntType(32)(0))
-                other = _pick(builder, other, other, [0] * a.llvm.count)
+                other = pick(builder, other, other, [0] * a.llvm.count)
             return getattr(builder, instruction)(args[0], other)
 
         return a(a, b), emit
