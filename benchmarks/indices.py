@@ -1,49 +1,36 @@
-"""The whole catalogue of indices on real captures: Swath beside the same formulas in NumPy.
+"""The whole catalogue of indices on two real captures: Swath beside the same formulas in NumPy.
 
-    python benchmarks/indices.py --data DIR
-
-NumPy works out each named index once and reuses it, and is not asked to mark infinities as missing.
+NumPy works out each named index once and reuses it, and is not asked to mark infinities as missing. Each
+time is the median of nine.
 """
 
-import argparse
-import statistics
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.rows import Row, median_s
 from benchmarks.workloads import BANDS, CAPTURES, capture
 from edge.features import CATALOGUE, Features
+from edge.scene import Scene
 
 
-def by_numpy(scene):
+def rows(data: Path) -> Iterator[Row]:
+    features, scenes = Features.parse(CATALOGUE), [capture(data, name) for name in CAPTURES]
+    for scene in scenes:
+        expected = np.stack(by_numpy(scene))
+        np.testing.assert_array_equal(features.compute(scene), np.where(np.isinf(expected), np.nan, expected))
+    megapixels = sum(scene.valid.size for scene in scenes) / 1e6
+    own, peer = (
+        1e3 * sum(median_s(work, scene, repeats=9) for scene in scenes) / megapixels
+        for work in (features.compute, by_numpy)
+    )
+    yield Row(f"All {len(features)} indices", "ms/MP", own, {"NumPy": peer}, 5, note="bit for bit")
+
+
+def by_numpy(scene: Scene) -> list[np.ndarray]:
     names = {"sqrt": np.sqrt, "where": np.where, "nan": np.nan, **dict(zip(BANDS, scene.pixels, strict=True))}
     with np.errstate(all="ignore"):
         for name, formula in CATALOGUE.items():
             names[name] = eval(formula, names)
     return [names[name] for name in CATALOGUE]
-
-
-def median_s(work, scene):
-    times = []
-    for _ in range(9):
-        start = time.perf_counter()
-        work(scene)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True)
-    data, features = parser.parse_args().data, Features.parse(CATALOGUE)
-    for name in CAPTURES:
-        scene = capture(data, name)
-        expected = np.stack(by_numpy(scene))
-        np.testing.assert_array_equal(features.compute(scene), np.where(np.isinf(expected), np.nan, expected))
-        own, peer = (1e9 * median_s(work, scene) / scene.valid.size for work in (features.compute, by_numpy))
-        print(f"{name}: {len(features)} indices, Swath {own:.1f} ms/MP, NumPy {peer:.1f}: {peer / own:.1f}×")
-
-
-if __name__ == "__main__":
-    main()

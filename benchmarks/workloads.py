@@ -138,6 +138,12 @@ def _random_forest() -> Any:
     return RandomForestClassifier(n_jobs=-1, random_state=0)
 
 
+def _extra_trees() -> Any:
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    return ExtraTreesClassifier(30, n_jobs=-1, random_state=0)
+
+
 def _lightgbm() -> Any:
     from lightgbm import LGBMClassifier
 
@@ -159,6 +165,7 @@ WORKLOADS = {
         Workload("lovegrass", 3, _xgboost(), _LOVEGRASS, lovegrass_table, window=3),
         Workload("random-forest", 5, _random_forest, _MOSS, moss_table),
         Workload("random-forest-window", 3, _random_forest, _LOVEGRASS, lovegrass_table, window=3),
+        Workload("extra-trees", 5, _extra_trees, _MOSS, moss_table),
         Workload("lightgbm", 5, _lightgbm, _MOSS, moss_table),
         Workload("stumps", 2, _xgboost(max_depth=1, n_estimators=200), _MOSS, moss_table),
         Workload("twenty-classes", 20, _xgboost(n_estimators=50), _MOSS, moss_table),
