@@ -32,6 +32,13 @@ class Row:
     #: How the answers compared, or what else was seen: "probabilities within 8e-7", "peak 530 MB".
     note: str = ""
 
+    @property
+    def meets_target(self) -> bool:
+        fast_enough = (
+            not self.target_ratio or next(iter(self.peers.values())) >= self.target_ratio * self.swath
+        )
+        return fast_enough and (self.limit is None or self.swath <= self.limit)
+
 
 def timed(work: Callable[..., Answer], *given: Any) -> tuple[float, Answer]:
     """Seconds that one call took, and what it returned."""
