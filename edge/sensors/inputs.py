@@ -81,8 +81,9 @@ def open_tiled(path: Path, flags: Flags, wanted: Wanted) -> Mosaic:
 def read_frame(path: Path, flags: Flags, wanted: Wanted) -> Scene:
     """A photo, or the `wanted` bands of a capture."""
     if kind(path) is Kind.CAPTURE:
-        names = wanted(micasense.read_capture(path).bands, Units.REFLECTANCE)
-        scene = micasense.calibrated(path, flags.panel, flags.albedo, flags.light, names)
+        scene = micasense.calibrated(
+            path, flags.panel, flags.albedo, flags.light, lambda bands: wanted(bands, Units.REFLECTANCE)
+        )
     else:
         scene = photo.read(path)
     return replace(scene, gsd_m=flags.gsd_m or scene.gsd_m)

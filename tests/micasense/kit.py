@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import cache, lru_cache
 
-import cv2
 import numpy as np
 
+from benchmarks.calibration import offset_px
 from edge.sensors.micasense import Capture
 from edge.sim.cameras import preset
 from edge.sim.shot import Shot
@@ -73,28 +73,6 @@ def ratio_to_truth(shot, scene, name="green"):
     pixels = layer(scene, name)
     seen = scene.valid & np.isfinite(pixels)
     return pixels[seen].mean() / truth(shot, scene, name)[seen].mean()
-
-
-def offset_px(first, second, valid, side=128):
-    """The median offset of two images' patches, by OpenCV's phase correlation of their edge strength."""
-
-    def edges(image):
-        smooth = cv2.GaussianBlur(np.log(np.nan_to_num(image) + 0.01), (0, 0), 1)
-        return cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
-
-    first, second = edges(first), edges(second)
-    window = cv2.createHanningWindow((side, side), cv2.CV_32F)
-    corners = (range(side // 4, length - side, side) for length in valid.shape)
-    patches = [
-        np.s_[y : y + side, x : x + side] for y, x in np.stack(np.meshgrid(*corners), -1).reshape(-1, 2)
-    ]
-    shifts = [
-        cv2.phaseCorrelate(first[patch].copy(), second[patch].copy(), window)[0]
-        for patch in patches
-        if valid[patch].mean() > 0.95
-    ]
-    assert len(shifts) >= 4
-    return np.median(np.hypot(*np.transpose(shifts)))
 
 
 def offset_from_truth_px(shot, scene, name):

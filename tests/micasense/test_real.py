@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import tifffile
 
+from benchmarks.calibration import offset_px
 from edge.sensors.micasense import BandFile, Calibrator, Capture, calibrated, find_captures, light_sensor
 from edge.sensors.micasense import panel as panels
 from edge.sensors.micasense import read_capture as read
 from edge.sensors.micasense.radiance import Response
-from tests.micasense.kit import layer, offset_px
+from tests.micasense.kit import layer
 
 REDEDGE, DUAL = "rededge/0000SET/000", "rededge-mx-dual"
 ALBEDO = (0.67, 0.69, 0.68, 0.67, 0.61)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import RLock
 from typing import Any
 
@@ -20,8 +21,9 @@ from edge.sensors.micasense.capture import Capture
 from edge.sensors.micasense.daylight import Daylight, NoLightError
 from edge.sensors.micasense.header import Header
 from edge.sensors.micasense.panel import Panel
-from edge.sensors.micasense.render import masks, render
+from edge.sensors.micasense.render import Rendering, masks, render
 from edge.sensors.micasense.rig import Placement, Rig
+from edge.sensors.micasense.warp import Warp
 
 log = logging.getLogger(__name__)
 
@@ -101,13 +103,8 @@ class Calibrator:
         views = [view for view in every if view in wanted or masks(view)]
         if any(view.file.header.bits == 12 for view in views):
             threads.each(lambda view: view.counts(view.binning()), sorted(views, key=masks))  # largest first
-        found = self._rig.place(views, reference, lambda: self.screen(capture).kind == "flight")
-        placed = dict(zip(views, found, strict=True))
-        light = self.daylight(capture)
+        placed, light, (pixels, valid, clipped_share) = self._rendered(capture, views, reference, wanted)
         self._announce(capture, light)
-
-        scales = {view: math.pi / light.irradiance.get(view.file.band.name, math.pi) for view in wanted}
-        pixels, valid, clipped_share = render({view: placed[view].warp for view in views}, scales)
 
         verdict = self._verdicts.get(_key(capture))
         record = {
@@ -147,6 +144,28 @@ class Calibrator:
                 instead = f"the panel in {chosen.capture}" if chosen else "the light sensor"
                 light = replace(light, notes=(f"{fault} For now, {instead} gives the light.", *light.notes))
             return light
+
+    def _rendered(
+        self, capture: Capture, views: Sequence[View], reference: View, wanted: Sequence[View]
+    ) -> tuple[dict[View, Placement], Daylight, Rendering]:
+        """Bands seldom drift, so a frame is drawn while that is checked, and again if they have."""
+        placed: dict[View, Placement] = {}
+        drawn: list[tuple[Daylight, Rendering]] = []
+
+        def place() -> None:
+            placed.update(self._rig.place(views, reference, lambda: self.screen(capture).kind == "flight"))
+
+        def draw(warps: dict[View, Warp]) -> None:
+            light = self.daylight(capture)
+            scales = {view: math.pi / light.irradiance.get(view.file.band.name, math.pi) for view in wanted}
+            drawn.append((light, render(warps, scales)))
+
+        expected = self._rig.expected(views, reference)
+        threads.each(lambda job: job(), [place, partial(draw, expected)] if expected else [place])
+        if (warps := {view: placement.warp for view, placement in placed.items()}) != expected:
+            drawn.clear()
+            draw(warps)
+        return placed, *drawn[0]
 
     def _announce(self, capture: Capture, light: Daylight) -> None:
         """Log each note once, and every change of light source."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge import threads
 from edge.bands import listed
 from edge.errors import InputError
 from edge.sensors.micasense import patch
 from edge.sensors.micasense.capture import BandFile, Capture
 from edge.sensors.micasense.header import Header
 from edge.sensors.micasense.patch import MAX_UNEVENNESS, Patch
-from edge.sensors.micasense.qr import Code, find_code
+from edge.sensors.micasense.qr import Code, find_code, may_show_code
 
 MAX_CLIPPED_SHARE = 0.005
 
@@ -42,7 +43,7 @@ def is_panel_shot(capture: Capture) -> bool:
     tagged = [file for file in capture.files if is_tagged(file.header)]
     if any(found and found.is_even for found in map(patch.tagged, tagged)):
         return True
-    return find_code(capture.reference, quick=not tagged) is not None
+    return bool((tagged or may_show_code(capture.reference)) and find_code(capture.reference))
 
 
 def measure(capture: Capture, albedo: Sequence[float] | None = None) -> Panel:
@@ -50,6 +51,8 @@ def measure(capture: Capture, albedo: Sequence[float] | None = None) -> Panel:
     files = [file for file in capture.files if not file.header.imager.is_thermal]
     if not files:
         raise InputError(f"{capture.name} has only a thermal band, which a panel does not calibrate.")
+    if albedo is None and not any(map(is_tagged, capture.headers)) and (code := find_code(capture.reference)):
+        _own_albedo(capture, files, code)  # an old panel is refused before every band is searched
     found, code = _search(files)
     patches = {file.band.name: _checked(capture, file, found[file]) for file in files}
     if albedo is not None:
@@ -70,9 +73,11 @@ def measure(capture: Capture, albedo: Sequence[float] | None = None) -> Panel:
 def _search(files: Sequence[BandFile]) -> tuple[dict[BandFile, Patch | None], Code | None]:
     """Each band's patch: where the camera tagged it, beside the QR code, or where another band has it."""
     found, code = {file: patch.tagged(file) for file in files}, None
-    for file, tagged in found.items():
-        if not (tagged and tagged.is_even) and (own := find_code(file)):
-            code, found[file] = own, patch.beside(file, own) or tagged
+    doubtful = [file for file, tagged in found.items() if not (tagged and tagged.is_even)]
+    threads.each(find_code, doubtful)
+    for file in doubtful:
+        if own := find_code(file):
+            code, found[file] = own, patch.beside(file, own) or found[file]
     if sure := next((each for each in found.values() if each and each.is_even), None):
         found = {file: each or patch.carried_over(file, sure) for file, each in found.items()}
     return found, code

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
@@ -40,15 +41,25 @@ class Code:
         return [np.c_[_SQUARE * side_mm / 2 + side * away_mm, np.ones(4)] @ to_image for side in sides]
 
 
-def find_code(file: BandFile, quick: bool = False) -> Code | None:
-    """The panel's QR code. With `quick`, give up unless a small copy shows something like one."""
+#: A search takes a tenth of a second, and a panel shot is asked for its code several times.
+_searched: WeakKeyDictionary[BandFile, Code | None] = WeakKeyDictionary()
+
+
+def may_show_code(file: BandFile) -> bool:
+    """Whether a small copy shows something like a QR code."""
+    factor = min(_SEARCH_WIDTH_PX / file.counts.shape[1], 1)
+    small = cv2.resize(file.counts, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+    return cv2.QRCodeDetectorAruco().detect(_grey(small))[0]
+
+
+def find_code(file: BandFile) -> Code | None:
+    if file not in _searched:
+        _searched[file] = _search(_grey(file.counts))
+    return _searched[file]
+
+
+def _search(grey: np.ndarray) -> Code | None:
     detector = cv2.QRCodeDetectorAruco()
-    if quick:
-        factor = _SEARCH_WIDTH_PX / file.counts.shape[1]
-        small = cv2.resize(file.counts, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
-        if not detector.detect(_grey(small if factor < 1 else file.counts))[0]:
-            return None
-    grey = _grey(file.counts)
     # Each detector reads codes that the other cannot, and a code that fills many pixels reads better halved.
     for reader, factor in ((detector, 1), (cv2.QRCodeDetector(), 1), (detector, 2)):
         image = cv2.resize(grey, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)

@@ -10,11 +10,12 @@ from edge.sensors.micasense.alignment import View
 from edge.sensors.micasense.radiance import Response
 from edge.sensors.micasense.warp import Warp
 
+#: The pixels, the mask, and the share of each optical band that is saturated.
+Rendering = tuple[np.ndarray, np.ndarray, dict[str, float]]
 
-def render(
-    warps: Mapping[View, Warp], scales: Mapping[View, float]
-) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
-    """Radiance times `scales` for the views that have one; the mask, and the saturated share, of them all."""
+
+def render(warps: Mapping[View, Warp], scales: Mapping[View, float]) -> Rendering:
+    """Radiance times `scales` for the views that have one, with the mask of them all."""
     shape = next(iter(warps.values())).reach.shape
     pixels, valid = np.empty((len(scales), *shape), np.float32), np.ones(shape, bool)
     clipped: dict[View, tuple[float, np.ndarray]] = {}
@@ -27,12 +28,12 @@ def render(
             if masks(view):
                 np.logical_and(valid, warp.reach, out=valid)
 
+    optical = [view for view in warps if not view.file.header.imager.is_thermal]
     jobs: list[Callable[[], None]] = [mask_unseen]
     for out, (view, scale) in zip(pixels, scales.items(), strict=True):
         warp = warps[view]
         counts, response = view.counts(warp.binning), Response(view.file.header, scale, warp.binning)
         jobs += [partial(strip.resample, counts, response, out) for strip in warp.strips]
-    optical = [view for view in warps if not view.file.header.imager.is_thermal]
     jobs += [partial(find_clipped, view) for view in optical]
     threads.each(lambda job: job(), jobs)
 

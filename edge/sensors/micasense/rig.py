@@ -55,7 +55,19 @@ class Rig:
         self._known: dict[tuple[Imager, Imager], _Known] = {}
         self._lock = Lock()
 
-    def place(self, views: Sequence[View], reference: View, in_flight: Callable[[], bool]) -> list[Placement]:
+    def expected(self, views: Sequence[View], reference: View) -> dict[View, Warp] | None:
+        """The warps that `place` will give unless a band has drifted, once every band has been solved."""
+        warps = {}
+        for view in views:
+            known = self._known.get(_key(view))
+            if not (known and (known.fit or view is reference or view.file.header.imager.is_thermal)):
+                return None
+            warps[view] = known.warp
+        return warps
+
+    def place(
+        self, views: Sequence[View], reference: View, in_flight: Callable[[], bool]
+    ) -> dict[View, Placement]:
         """Place each view. A solution is kept for later frames only if `in_flight()`."""
         with self._lock:
             if len(self._known) > _MOST_IMAGERS:
@@ -74,7 +86,7 @@ class Rig:
                     placed[view] = self._settle(view, reference, probes, keep)
 
                 threads.each(settle, doubtful)
-            return [placed[view] for view in views]
+            return {view: placed[view] for view in views}
 
     def _confirmed(self, views: Sequence[View], reference: View, probes: Patches) -> dict[View, Placement]:
         """The views that a few small patches show to be where they were."""

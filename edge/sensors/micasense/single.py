@@ -1,9 +1,10 @@
 """One capture on disk, with the panel that it would have if its whole flight were replayed."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from edge.bands import Band
 from edge.errors import InputError
 from edge.scene import Scene
 from edge.sensors.micasense import card, ground
@@ -21,9 +22,12 @@ def calibrated(
     panel: Path | str | None = None,
     albedo: Sequence[float] | None = None,
     light: str = "auto",
-    bands: Sequence[str] | None = None,
+    bands: Sequence[str] | Callable[[Sequence[Band]], Sequence[str]] | None = None,
 ) -> Scene:
-    """The aligned reflectance of the capture that a file belongs to."""
+    """The aligned reflectance of the capture that a file belongs to.
+
+    `bands` may be a function of those that the capture has. It is called as late as it can be.
+    """
     calibrator, capture = Calibrator(albedo, light), card.read_capture(capture_path)
     nearby = [] if panel else card.flight_leads(Path(capture_path))
     if panel:
@@ -31,7 +35,7 @@ def calibrated(
     screen_earlier(calibrator, capture.header, nearby)
     hint = unused_panel_hint(capture.header, nearby)
     try:
-        scene = calibrator.scene(capture, bands)
+        scene = calibrator.scene(capture, bands(capture.bands) if callable(bands) else bands)
     except NoLightError as error:
         raise NoLightError(f"{error} {hint}".strip()) from None
     if hint and light == "auto" and not scene.calibration["panel"]:

@@ -48,22 +48,24 @@ class Warp:
 
     def clipped(self, view: View) -> tuple[float, np.ndarray]:
         """The share of counts that are saturated, and an index into the flat grid of where they fall."""
-        saturated = view.file.counts >= CLIPPED
-        share = np.count_nonzero(saturated) / saturated.size
+        counts = view.file.counts
+        rows = np.flatnonzero(counts.max(axis=1) >= CLIPPED)
+        saturated = counts[rows] >= CLIPPED
+        share = float(np.count_nonzero(saturated) / counts.size)
         if not share:
             return 0.0, np.empty(0, int)
-        return float(share), self._followed(view, saturated) if share < _SPARSE_SHARE else self._warped(
-            saturated
-        )
+        if share > _SPARSE_SHARE:
+            return share, self._warped(counts >= CLIPPED)
+        row, raw_x = np.divmod(np.flatnonzero(saturated), counts.shape[1])
+        return share, self._followed(view, np.column_stack([raw_x, rows[row]]))
 
     def _warped(self, saturated: np.ndarray) -> np.ndarray:
         source = binned(saturated.view(np.uint8) * 255, self.binning)
         parts = [cv2.remap(source[strip.raw_rows], *strip.maps, cv2.INTER_LINEAR) for strip in self.strips]
         return np.concatenate(parts).ravel() > 0
 
-    def _followed(self, view: View, saturated: np.ndarray) -> np.ndarray:
-        raw_y, raw_x = np.divmod(np.flatnonzero(saturated), saturated.shape[1])
-        x, y = np.floor(optics.on_grid(view.lens, self.to_grid, np.c_[raw_x, raw_y])).astype(np.int32).T
+    def _followed(self, view: View, raw_xy: np.ndarray) -> np.ndarray:
+        x, y = np.floor(optics.on_grid(view.lens, self.to_grid, raw_xy)).astype(np.int32).T
         rows, columns = self.reach.shape
         seen = (x >= -1) & (x < columns) & (y >= -1) & (y < rows)
         across = np.clip(np.add.outer([0, 1], x[seen]), 0, columns - 1)
