@@ -133,6 +133,8 @@ def test_the_clocks_zone_comes_from_its_tag_or_from_gps():
     clock, utc = {36867: "2024:03:01 09:30:02"}, datetime(2024, 2, 29, 23, 0, 2, tzinfo=timezone.utc)
     assert scene_of(exif={**clock, 36881: "+10:30"}).taken_at == utc
     assert scene_of(exif=clock, gps={7: (23.0, 0.0, 0.0), 29: "2024:02:29"}).taken_at == utc
+    unzoned = scene_of(exif=clock)
+    assert (unzoned.taken_at, unzoned.calibration["camera_clock"]) == (None, "2024-03-01T09:30:02")
     assert scene_of(exif={36867: "0000:00:00 00:00:00"}).taken_at is None
 
 

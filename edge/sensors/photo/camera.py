@@ -169,4 +169,4 @@ def _time(tags: Tags) -> tuple[datetime | None, str]:
         quarter = timedelta(minutes=15)
         return clock.replace(tzinfo=timezone(round(ahead / quarter) * quarter)), "GPS time"
     except (ValueError, OverflowError):
-        return clock.astimezone(), "not tagged; taken to be this computer's"
+        return None, "not tagged, so the camera's clock is not used"

@@ -86,10 +86,12 @@ def describe(path: Path) -> dict[str, Any]:
 
 def _record(header: Header, camera: Camera) -> dict[str, Any]:
     make, model = (text(header.tags.tiff, tag) for tag in (_MAKE, _MODEL))
+    clock = header.tags.taken_at(None)
     return {
         "method": "photo",
         "camera": (model if model.startswith(make) else f"{make} {model}".strip()) or None,
         "exif_orientation": header.orientation,
+        "camera_clock": clock and clock.isoformat(),
         **camera.sources,
         **({"warning": header.fault} if header.fault else {}),
     }
