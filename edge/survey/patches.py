@@ -31,6 +31,7 @@ class Patches:
     corners_px: np.ndarray  # (corners, 2): x and y
     ring_starts: np.ndarray
     patch_starts: np.ndarray
+    are_boxes: bool = False
 
     @classmethod
     def from_boxes(cls, detections: Detections) -> "Patches":
@@ -45,6 +46,7 @@ class Patches:
             corners_px=boxes[:, [0, 1, 0, 3, 2, 3, 2, 1, 0, 1]].reshape(-1, 2),
             ring_starts=5 * steps,
             patch_starts=steps,
+            are_boxes=True,
         )
 
     def __len__(self) -> int:

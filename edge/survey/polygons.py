@@ -1,19 +1,19 @@
 """Writing patches and boxes as GeoJSON and GeoPackage, a batch at a time."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import orjson
 
+from edge import threads
 from edge.errors import MachineError
 from edge.geo.area import Ground, to_map
 from edge.survey.patches import Patches
 
 #: Nine places of a degree are a tenth of a millimetre.
 _DECIMALS = 9
+_BATCH_CORNERS = 30_000
 
 
 def columns(patches: Patches, ground: Ground | None, position_error_m: float | None) -> dict[str, np.ndarray]:
@@ -34,43 +34,82 @@ def columns(patches: Patches, ground: Ground | None, position_error_m: float | N
 
 
 class GeoJson:
-    """A FeatureCollection in WGS 84. Off the map, geometry is null and the rings are in `outline_px`."""
+    """A FeatureCollection in WGS 84, a feature a line.
+
+    Off the map, geometry is null and the rings are in `outline_px`. A frame's boxes have both, since no grid
+    leads back to its pixels. Whole columns are turned into text at once: a map can have a million patches.
+    """
 
     def __init__(self, path: Path, ground: Ground | None) -> None:
-        self._path, self._ground = path, ground
-        # RFC 7946 winds a polygon's outside anticlockwise.
-        self._winding = -1 if ground and ground.is_mirrored else 1
-        self._separator = b"\n"
+        self._path, self._ground, self._is_empty = path, ground, True
+        self._is_mirrored = bool(ground and ground.is_mirrored)
         path.write_bytes(b'{"type":"FeatureCollection","features":[')
 
     def add(self, patches: Patches, properties: dict[str, np.ndarray]) -> None:
-        with self._path.open("ab", buffering=1 << 20) as file:
-            for feature in self._features(patches, properties):
-                file.write(self._separator)
-                file.write(orjson.dumps(feature, option=orjson.OPT_SERIALIZE_NUMPY))
-                self._separator = b",\n"
+        batches = patches.ring_starts[patches.patch_starts[:-1]] // _BATCH_CORNERS
+        firsts = np.flatnonzero(np.diff(batches, prepend=-1)).tolist()
+        texts = dict.fromkeys(pairwise([*firsts, len(patches)]), b"")
+
+        def describe(span: tuple[int, int]) -> None:
+            texts[span] = self._features(patches, properties, *span)
+
+        threads.each(describe, texts)
+        with self._path.open("ab") as file:
+            for text in texts.values():
+                file.write(memoryview(text)[self._is_empty :])  # no comma comes before the first
+                self._is_empty = False
 
     def finish(self) -> None:
         with self._path.open("ab") as file:
             file.write(b"\n]}\n")
 
-    def _features(self, patches: Patches, properties: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
-        ground = self._ground
-        corners = (
-            ground.degrees(patches.corners_px).round(_DECIMALS) if ground else patches.corners_px.round(2)
+    def _features(self, patches: Patches, properties: dict[str, np.ndarray], first: int, end: int) -> bytes:
+        """Patches `first` to `end`, each after a comma."""
+        patch_starts = patches.patch_starts[first : end + 1]
+        ring_starts = patches.ring_starts[patch_starts[0] : patch_starts[-1] + 1]
+        corners_px = patches.corners_px[ring_starts[0] : ring_starts[-1]]
+        starts = ring_starts - ring_starts[0], patch_starts - patch_starts[0]
+
+        texts = {name: _values(column[first:end]) for name, column in properties.items()}
+        fields = [orjson.dumps(name).replace(b"%", b"%%") + b":%b" for name in properties]
+        ground, geometry = self._ground, b"null"
+        if not ground or (patches.are_boxes and not ground.grid.crs_wkt):
+            texts["outline_px"] = _rings(corners_px.round(2), *starts)
+            fields.append(b'"outline_px":[[%b]]')
+        if ground:
+            # RFC 7946 winds a polygon's outside anticlockwise.
+            corners_px = _rewound(corners_px, starts[0]) if self._is_mirrored else corners_px
+            texts["coordinates"] = _rings(ground.degrees(corners_px).round(_DECIMALS), *starts)
+            geometry = b'{"type":"Polygon","coordinates":[[%b]]}'
+        feature = (
+            b',\n{"type":"Feature","properties":{' + b",".join(fields) + b'},"geometry":' + geometry + b"}"
         )
-        corners, starts = np.ascontiguousarray(corners[:: self._winding]), patches.ring_starts
-        if self._winding == 1:
-            rings = [corners[start:end] for start, end in pairwise(starts.tolist())]
-        else:
-            rings = [corners[start:end] for end, start in pairwise((len(corners) - starts).tolist())]
-        rows = zip(*(column.tolist() for column in properties.values()), strict=True)
-        for row, (first, end) in zip(rows, pairwise(patches.patch_starts.tolist()), strict=True):
-            values = dict(zip(properties, row, strict=True))
-            geometry = {"type": "Polygon", "coordinates": rings[first:end]} if ground else None
-            if not ground:
-                values["outline_px"] = rings[first:end]
-            yield {"type": "Feature", "properties": values, "geometry": geometry}
+        return b"".join(map(feature.__mod__, zip(*texts.values(), strict=True)))
+
+
+def _values(column: np.ndarray) -> list[bytes]:
+    """Each value as JSON, where NaN is null."""
+    if column.dtype.kind in "iuf":
+        return _json(column)[1:-1].split(b",")
+    return list(map(orjson.dumps, column.tolist()))
+
+
+def _rings(corners: np.ndarray, ring_starts: np.ndarray, patch_starts: np.ndarray) -> list[bytes]:
+    """Each patch's rings as JSON, less the two outer pairs of brackets."""
+    text = np.frombuffer(bytearray(_json(corners)), np.uint8)[1:-1]
+    commas_before = np.flatnonzero(text == ord(","))[1::2][ring_starts[1:-1] - 1]  # each ring but the first
+    text[commas_before] = ord(";")
+    text[commas_before[patch_starts[1:-1] - 1]] = ord("|")
+    return text.tobytes().replace(b";", b"],[").split(b"|")
+
+
+def _rewound(corners: np.ndarray, ring_starts: np.ndarray) -> np.ndarray:
+    first_plus_last = np.repeat(ring_starts[:-1] + ring_starts[1:] - 1, np.diff(ring_starts))
+    return corners[first_plus_last - np.arange(len(corners))]
+
+
+def _json(array: np.ndarray) -> bytes:
+    return orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 class GeoPackage:

@@ -10,6 +10,31 @@ import numpy as np
 from numba import njit
 
 ROW, START, END, CLASS = range(4)
+_LEAP_PX = 64
+
+
+@njit(cache=True, nogil=True)
+def _changes(row: np.ndarray) -> int:
+    count = np.int32(0)
+    for x in range(len(row) - 1):
+        count = np.int32(count + (row[x] != row[x + 1]))
+    return int(count)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _run_end(row: np.ndarray, start: int) -> int:
+    """Where the run at `start` ends. A long one is followed in leaps, which are vectorised."""
+    x, kind = start + 1, row[start]
+    while x < len(row) and row[x] == kind:
+        x += 1
+        while (x - start) % _LEAP_PX == 0 and x + _LEAP_PX <= len(row):
+            others = np.uint8(0)
+            for i in range(_LEAP_PX):
+                others = np.uint8(others | (row[np.uint64(x + i)] ^ kind))
+            if others:
+                break
+            x += _LEAP_PX
+    return x
 
 
 @njit(cache=True, nogil=True)
@@ -20,19 +45,19 @@ def scan(
     height, width = classes.shape
     most = height
     for y in range(height):
-        for x in range(1, width):
-            most += classes[y, x] != classes[y, x - 1]
+        most += _changes(classes[y])
     runs, sums, count = np.empty((most, 4), np.int32), np.empty(most, np.float64), 0
     for y in range(height):
-        x = 0
+        row, x = classes[y], 0
         while x < width:
-            start, kind, total = x, classes[y, x], 0.0
-            while x < width and classes[y, x] == kind:
-                total += confidence[y, x]
-                x += 1
-            runs[count] = (top + y, start, x, np.int64(kind))
-            sums[count] = total
-            count += wanted[kind]
+            start, kind = x, row[x]
+            x = _run_end(row, x)
+            if wanted[kind]:
+                total = 0.0
+                for value in confidence[y, start:x]:
+                    total += value
+                runs[count], sums[count] = (top + y, start, x, np.int64(kind)), total
+                count += 1
     return runs[:count], sums[:count]
 
 
@@ -169,8 +194,12 @@ def tally(
     counts = np.zeros(256, np.int64)
     for y in range(len(classes)):
         for cell in range(pixel_m2.shape[1]):
-            for kind in classes[y, cell * cell_px : (cell + 1) * cell_px]:
-                counts[kind] += 1
+            part = classes[y, cell * cell_px : (cell + 1) * cell_px]
+            if _changes(part):
+                for kind in part:
+                    counts[kind] += 1
+            else:
+                counts[part[0]] += len(part)
             for kind in range(len(pixels)):
                 pixels[kind] += counts[kind]
                 areas_m2[kind] += counts[kind] * pixel_m2[y, cell]

@@ -9,9 +9,10 @@ from PIL import Image
 from pyproj import CRS, Geod, Transformer
 
 from edge.errors import InputError
+from edge.geo.area import Ground
 from edge.place import Grid
 from edge.results import NO_DATA, ClassMap, Detections
-from edge.survey import outputs
+from edge.survey import outputs, polygons
 from edge.survey.findings import Reporting
 
 NAMES = ("soil", "weed <&> é")
@@ -100,6 +101,29 @@ def test_a_grid_with_no_true_place_gives_no_areas_or_degrees(tmp_path, crs):
     summary = write(tmp_path, grid=Grid(crs, (0.5, 0, 300_000, 0, -0.5, 6_000_000)))
     assert summary["area_m2"] is None
     assert features(tmp_path)[0]["geometry"] is None
+
+
+def test_batches_of_patches_with_holes_are_whole_on_a_mirrored_map(monkeypatch, tmp_path):
+    monkeypatch.setattr(polygons, "_BATCH_CORNERS", 25)
+    classes = np.uint8(np.random.default_rng(0).random(SHAPE) < 0.6)
+    result, place = ClassMap(NAMES, classes, np.ones(SHAPE, np.float32)), GRIDS["south up"]
+    write(tmp_path, result, grid=place, reporting=Reporting(min_patch_px=1))
+    outlines = [shapely.geometry.shape(feature["geometry"]) for feature in features(tmp_path)]
+    assert all(one.exterior.is_ccw and one.is_valid for one in outlines) and outlines[0].interiors
+    areas_m2 = [Geod(ellps="WGS84").geometry_area_perimeter(one)[0] for one in outlines]
+    assert areas_m2 == pytest.approx(
+        [one["properties"]["area_px"] / 4 for one in features(tmp_path)], rel=2e-3
+    )
+    assert sum(areas_m2) == pytest.approx(classes.sum() / 4, rel=1e-3)
+
+
+def test_a_placed_frames_boxes_keep_their_pixels(tmp_path):
+    ground = Ground(GRIDS["metres"], SHAPE)
+    ground.degrees, ground.grid = Ground(GRIDS["metres"], SHAPE).degrees, Grid(None, (1, 0, 0, 0, 1, 0))
+    write(tmp_path, BOXES, ground=ground)
+    (feature,) = features(tmp_path)
+    assert shapely.Polygon(feature["properties"]["outline_px"][0]).equals(shapely.box(10, 5, 30, 15))
+    assert feature["geometry"]["type"] == "Polygon"
 
 
 def test_a_patch_across_the_date_line_stays_small(tmp_path):

@@ -72,6 +72,12 @@ def test_strips_give_the_whole_maps_patches(classes, rows):
     assert listing(*in_strips(whole, rows, min_area_px=2)) == listing(patches.find(whole, TARGETS, 2))
 
 
+def test_long_runs_end_at_the_right_pixel():
+    lengths = np.arange(1, 270)
+    classes = np.where(np.arange(269) < lengths[:, None], lengths[:, None] % 2, 2)
+    assert patches.find(class_map(classes), TARGETS, 1).areas_px.tolist() == lengths[::-1].tolist()
+
+
 def test_specks_and_pinholes_are_left_out_and_the_largest_comes_first():
     classes = np.full((20, 30), 2)
     classes[1:4, 1:4] = 1
