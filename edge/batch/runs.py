@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from edge.batch.jobs import Predict
 from edge.batch.tiled import TiledRun, Tiling
 from edge.errors import InputError
 from edge.geo.fix import Locator
-from edge.model import load_model
+from edge.model import Model, load_model
 from edge.model.bundle import locate
 from edge.scene import Scene
 from edge.sensors import inputs
@@ -48,14 +49,11 @@ def run(paths: Sequence[Path], output: Path, settings: Settings) -> Iterator[tup
             raise InputError(f"{path} would be lost, since an output has that name. Choose another folder.")
     if len(folders) == 1:
         outputs.check_free(output, settings.overwrite)
-    runner = _Runner(settings)
     # A mosaic that needs a flag is found now, and not hours into a season's run.
     cards = {path for path in folders if path.is_dir() and inputs.kind(path) is inputs.Kind.CARD}
-    mosaics = {
-        path: runner.plan(path)
-        for path in folders
-        if path not in cards and inputs.is_tiled(path, settings.flags)
-    }
+    tiled = [path for path in folders if path not in cards and inputs.is_tiled(path, settings.flags)]
+    runner = _Runner(settings)
+    mosaics = {path: runner.plan(path) for path in tiled}
     earlier = {path: runner.earlier(mosaics.get(path), folder) for path, folder in folders.items()}
     for path, folder in folders.items():
         if summary := earlier[path]:
@@ -71,8 +69,15 @@ def run(paths: Sequence[Path], output: Path, settings: Settings) -> Iterator[tup
 
 class _Runner:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._model = settings, load_model(settings.model, settings.device)
-        self._task = Predict(self._model, locate(settings.model), settings.device)
+        self._settings, self._bundle = settings, locate(settings.model)
+        # The first frame is read while the model loads.
+        loader = ThreadPoolExecutor(1)
+        self._loading = loader.submit(load_model, self._bundle, settings.device)
+        loader.shutdown(wait=False)
+
+    @property
+    def _model(self) -> Model:
+        return self._loading.result()
 
     def plan(self, path: Path) -> TiledRun:
         if replace(self._settings.locator, position_error_m=None) != Locator():
@@ -80,7 +85,9 @@ class _Runner:
                 f"--mavlink, --dem, --height, --ground-level and --gimbal are for frames, not {path}."
             )
         mosaic = inputs.open_tiled(path, self._settings.flags, self._model.bands_for)
-        return TiledRun(mosaic, self._task, self._settings.tiling)
+        return TiledRun(
+            mosaic, Predict(self._model, self._bundle, self._settings.device), self._settings.tiling
+        )
 
     def earlier(self, run: TiledRun | None, folder: Path) -> dict[str, Any] | None:
         """The summary of this very run if the folder holds it. Any other result there is an error."""
@@ -99,23 +106,25 @@ class _Runner:
         )
 
     def of_card(self, path: Path, folder: Path) -> dict[str, Any]:
-        from edge.batch.cards import Card
+        settings, model = self._settings, self._model
+        from edge.batch.cards import Card  # once the model has loaded: two threads cannot safely import Numba
 
-        settings = self._settings
         if settings.tiling.boundary:
             raise InputError(f"--boundary is for mosaics, and {path} holds frames.")
-        return Card(path, self._model, settings.flags, settings.locator, settings.reporting).write(
+        return Card(path, model, settings.flags, settings.locator, settings.reporting).write(
             folder, settings.overwrite
         )
 
     def of_frame(self, path: Path, folder: Path) -> dict[str, Any]:
-        settings, model, clock = self._settings, self._model, Clock()
+        settings, clock = self._settings, Clock()
         settings.tiling.check_frame(path)
         # The preview is in true colour, whichever bands the model reads.
         colours = [band.name for band in RGB]
-        scene = inputs.read_frame(path, settings.flags, lambda *given: [*model.bands_for(*given), *colours])
+        scene = inputs.read_frame(
+            path, settings.flags, lambda *given: [*self._model.bands_for(*given), *colours]
+        )
         located = Located.by(settings.locator, scene, gsd_m=settings.flags.gsd_m)
-        scene, placement = located.scene, Placement.alone(located)
+        model, scene, placement = self._model, located.scene, Placement.alone(located)
         clock.lap("read")
         result = model.predict(scene)
         clock.lap("model")

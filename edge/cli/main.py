@@ -1,6 +1,8 @@
 """The `swath` command: finds its subcommands, and turns errors into one message and an exit status."""
 
+import atexit
 import errno
+import gc
 import logging
 import pkgutil
 from importlib import import_module
@@ -9,7 +11,7 @@ from typing import Any
 
 import click
 
-from edge import __version__
+from edge import __version__, memory
 from edge.cli import commands
 from edge.errors import InputError, SwathError
 
@@ -50,3 +52,7 @@ def main() -> None:
     """A vegetation map before the drone lands. Start with `swath demo`."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("edge").setLevel(logging.INFO)
+    memory.reuse()
+    # Imports make 300,000 objects that last. Searching them for garbage, then and at exit, takes 0.3 s.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
