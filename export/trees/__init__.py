@@ -1,7 +1,9 @@
 """Compiles the trees of XGBoost, LightGBM and scikit-learn."""
 
+import io
 import logging
 import warnings
+from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +31,8 @@ def compile(source: Any, spec: Spec, options: Options) -> Compiled:
         # The trainers warn of old files and of unnamed columns. The comparison settles both.
         warnings.simplefilter("ignore")
         try:
-            trained = read(source, spec)
+            with redirect_stdout(io.StringIO()):  # Treelite prints there what it then raises
+                trained = read(source, spec)
         except (treelite.TreeliteError, NotImplementedError) as error:
             cause = str(error).partition("\n")[0].rpartition(": ")[2] or "it may be too new, or damaged."
             raise InputError(f"Treelite cannot read this model: {cause}") from None

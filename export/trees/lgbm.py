@@ -34,7 +34,7 @@ def from_text(text: str) -> Trained:
         raise InputError("This LightGBM model is cut short. Copy it again.")
     # tree_sizes counts bytes, which a change of line endings spoils; LightGBM then aborts the process.
     text = re.sub(r"(?m)^tree_sizes=.*\n", "", text[: text.index("\nend of trees")] + "\nend of trees\n")
-    header = dict(re.findall(r"(?m)^(\w+)=(.*)$", text.partition("\nTree=")[0]))
+    header = _fields(text.partition("\nTree=")[0])
     if (objective := header.get("objective", "custom").partition(" ")[0]) not in _CLASSIFIERS:
         raise InputError(
             f"The model's objective, {objective:.40}, gives no class probabilities. Train a classifier, with "
@@ -42,11 +42,8 @@ def from_text(text: str) -> Trained:
         )
     if "\nis_linear=1" in text:
         raise InputError("The model's leaves hold linear models (linear_tree). Train it without them.")
-    # Treelite follows a branch without checking it. Each split but the root, and each leaf, has one parent.
-    for left, right in re.findall(r"(?m)^left_child=(.+)\nright_child=(.+)$", text):
-        count = len(left.split())
-        if sorted(map(int, f"0 {left} {right}".split())) != list(range(-count - 1, count)):
-            raise InputError("The model is damaged: its branches do not form trees.")
+    for tree in text.split("\nTree=")[1:]:
+        _require_tree(_fields(tree))
     kinds = {int(kind) & _MISSING_BITS for line in _DECISIONS.findall(text) for kind in line.split()}
     if {_ZERO_IS_MISSING, _NAN_IS_MISSING} <= kinds:
         raise InputError("The model was trained partly with zero_as_missing and partly without.")
@@ -67,10 +64,28 @@ def from_text(text: str) -> Trained:
         return trained
     import lightgbm
 
-    def predict(rows: np.ndarray) -> np.ndarray:
-        return both_classes(np.asarray(lightgbm.Booster(model_str=text).predict(rows)))
+    try:
+        booster = lightgbm.Booster(model_str=text)
+    except lightgbm.basic.LightGBMError as error:
+        raise InputError(f"The model is damaged: LightGBM cannot read it ({error!s:.100}).") from None
+    return replace(
+        trained,
+        predict=lambda rows: both_classes(np.asarray(booster.predict(rows))),
+        against=f"LightGBM {lightgbm.__version__}",
+    )
 
-    return replace(trained, predict=predict, against=f"LightGBM {lightgbm.__version__}")
+
+def _fields(lines: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w+)=(.*)$", lines))
+
+
+def _require_tree(tree: dict[str, str]) -> None:
+    """Treelite follows counts and branches unchecked. Each node but the root has one parent."""
+    leaves = len(tree.get("leaf_value", "").split())
+    children = sorted(map(int, f"{tree.get('left_child', '')} {tree.get('right_child', '')}".split()))
+    whole = [*range(-leaves, 0), *range(1, leaves - 1)] if leaves > 1 else []
+    if tree.get("num_leaves") != str(leaves) or children != whole:
+        raise InputError("The model is damaged: its branches do not form trees.")
 
 
 def _zero_as_nan(line: re.Match) -> str:

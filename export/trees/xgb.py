@@ -48,6 +48,7 @@ def from_bytes(data: bytes, spec: Spec, missing: float | None = None) -> Trained
         forest = booster.get("gbtree", booster)["model"]
         if "c" in learner.get("feature_types", ()):
             raise InputError("The model has categorical inputs, and a pixel's features are all numbers.")
+        _require_trees(forest)
         parallel = int(forest["gbtree_model_param"].get("num_parallel_tree", 0))
         version = ".".join(map(str, document["version"]))
         old_vectors = any(_is_old_vector_tree(tree) for tree in forest["trees"])
@@ -75,6 +76,20 @@ def from_legacy_binary(path: Path, spec: Spec) -> Trained:
     trained = _trained(model, f"{major}.{minor}", attributes, 0, spec, None)
     predict, against = _trainer(data, trained)
     return replace(trained, predict=predict, against=against)
+
+
+def _require_trees(forest: dict) -> None:
+    """XGBoost follows these numbers unchecked, so a wrong one would end the process with no message."""
+    for number, tree in enumerate(forest["trees"]):
+        count = len(tree["parents"])
+        left, right, parents = (
+            np.asarray(tree[key]) for key in ("left_children", "right_children", "parents")
+        )
+        in_range = all(
+            ((nodes >= 0) & (nodes < count)).all() for nodes in (left[left != -1], right[left != -1])
+        )
+        if tree["id"] != number or not in_range or (parents[1:] < 0).any() or (parents[1:] >= count).any():
+            raise InputError("The model is damaged: its branches do not form trees.")
 
 
 def _is_old_vector_tree(tree: dict) -> bool:
