@@ -32,6 +32,15 @@ def capture(data: Path, name: str) -> Scene:
     return Scene(pixels, tuple(map(Band, BANDS)), np.ones(pixels.shape[1:], bool))
 
 
+def as_cube(scene: Scene) -> Scene:
+    """448 bands for a part of a capture: its own five, interpolated, with a sensor's noise."""
+    wavelengths, known = np.linspace(400, 1000, 448), [475, 560, 668, 717, 842]
+    weights = np.stack([np.interp(wavelengths, known, one) for one in np.eye(len(BANDS))], 1)
+    pixels = np.tensordot(weights.astype(np.float32), scene.pixels[:, 200:500, 300:700], 1)
+    pixels += 0.003 * np.random.default_rng(0).standard_normal(pixels.shape, np.float32)
+    return Scene(pixels, tuple(map(Band.from_wavelength, wavelengths)), np.ones(pixels.shape[1:], bool))
+
+
 def moss_table(pixels: np.ndarray) -> np.ndarray:
     """The moss study's 17 features in plain NumPy, a row a pixel."""
     B, G, R, RE, N = pixels

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from edge.errors import InputError
 
@@ -98,6 +99,11 @@ def position(bands: Sequence[Band], name: str) -> int | None:
 
 def positions(bands: Sequence[Band], names: Sequence[str]) -> tuple[int, ...]:
     """Where each of `names` is, or an error that lists those that are missing."""
+    return _positions(tuple(bands), tuple(names))
+
+
+@lru_cache(64)  # every tile of a cube asks again, of hundreds of bands
+def _positions(bands: tuple[Band, ...], names: tuple[str, ...]) -> tuple[int, ...]:
     found = [position(bands, name) for name in names]
     if missing := [name for name, i in zip(names, found, strict=True) if i is None]:
         raise InputError(

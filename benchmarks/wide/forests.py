@@ -1,7 +1,7 @@
 """Trees, rules and indices from Python: other shapes of forest, and scenes that no model was trained on."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,8 +9,7 @@ import numpy as np
 
 from benchmarks.forests import compare, trainer
 from benchmarks.rows import CACHE, Row, median_s, swath, timed
-from benchmarks.workloads import BANDS, WORKLOADS, capture, labels
-from edge.bands import Band
+from benchmarks.workloads import WORKLOADS, as_cube, capture, labels
 from edge.features import Features
 from edge.model import load_model
 from edge.scene import Scene
@@ -42,7 +41,7 @@ def rows(data: Path) -> Iterator[Row]:
     yield Row("Lovegrass forest, 1% of a capture", "ms", 1e3 * median_s(lovegrass.predict, fields, corner))
     yield _rate("`vegetation`", load_model("vegetation").predict, fields)
     yield _rate("NDVI", Features.parse(["NDVI"]).compute, fields)
-    cube = _cube(fields)
+    cube = as_cube(fields)
     yield _rate("XGBoost on 3×3×448 simulated bands", load_model(_cube_model(cube)).predict, cube)
 
     for name in ("moss", "random-forest"):
@@ -55,17 +54,8 @@ def rows(data: Path) -> Iterator[Row]:
         yield Row("`swath export` of the moss forest", "s", seconds)
 
 
-def _rate(work: str, run: object, scene: Scene) -> Row:
+def _rate(work: str, run: Callable, scene: Scene) -> Row:
     return Row(work, "ms/MP", 1e9 * median_s(run, scene, repeats=3) / scene.valid.size)
-
-
-def _cube(scene: Scene) -> Scene:
-    """448 bands for a part of a capture: its own five, interpolated, with a sensor's noise."""
-    wavelengths, known = np.linspace(400, 1000, 448), [475, 560, 668, 717, 842]
-    weights = np.stack([np.interp(wavelengths, known, one) for one in np.eye(len(BANDS))], 1)
-    pixels = np.tensordot(weights.astype(np.float32), scene.pixels[:, 200:500, 300:700], 1)
-    pixels += 0.003 * np.random.default_rng(0).standard_normal(pixels.shape, np.float32)
-    return Scene(pixels, tuple(map(Band.from_wavelength, wavelengths)), np.ones(pixels.shape[1:], bool))
 
 
 def _cube_model(cube: Scene) -> Path:
@@ -73,9 +63,9 @@ def _cube_model(cube: Scene) -> Path:
         from xgboost import XGBClassifier
 
         names = [band.name for band in cube.bands]
-        at = np.unravel_index(np.random.default_rng(0).choice(cube.valid.size, 3000), cube.shape)
+        at = np.unravel_index(np.random.default_rng(0).choice(cube.valid.size, 2000), cube.shape)
         classes = labels(cube.pixels[[56, 119, 200, 236, 329]], 3).reshape(cube.shape)[at]
-        trained = XGBClassifier(colsample_bytree=0.05).fit(
+        trained = XGBClassifier(colsample_bytree=0.05, max_bin=64).fit(
             Features.parse(names).windows(cube, 3, *at), classes
         )
         export(trained, {"name": "cube", "classes": ["a", "b", "c"], "features": names, "window": 3}, path)
