@@ -156,7 +156,7 @@ class Card:
             summary = export.write(
                 reading.SurveyMap(stage, survey.store), stage, record, self.reporting.geopackage
             )
-            survey.store.copy_finished(stage / outputs.MAP, with_frames=self.model.task == "detect")
+            survey.store.copy_finished(stage / outputs.MAP)
         except sqlite3.OperationalError as error:
             raise MachineError(f"The map could not be written: {error}. Make room, and run again.") from error
         return summary

@@ -1,11 +1,11 @@
 """Points of the ground that two frames both show, found from their content alone.
 
 Corners are matched by their descriptors, which needs no pose. The plane that most of them agree on is taken
-for the ground. One picture is then laid on the other, and points spread over the overlap are followed to a
-fraction of a pixel.
+for the ground. Patches of one picture are then laid on the other, and followed to a fraction of a pixel.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from edge.geo import lens as lenses
+from edge.geo import marks
 from edge.geo.view import carried
 from edge.place import Lens
 
@@ -20,13 +21,11 @@ SIDE_PX = 640
 #: Each pair of frames is held together by this many points.
 POINTS = 16
 _CORNERS, _BLOBS = 800, 4000
-_LEAST_MATCHES = 12
-_WINDOW_PX = 15
+_LEAST_MATCHES, _BEST_MATCHES = 12, 150
+#: A point is followed by a window round it, which may move within a patch.
+_WINDOW_PX, _PATCH_PX = 15, 24
 #: What a point is trusted to at best. Lenses and ground are never quite as modelled.
 _LEAST_ERROR_PX = 0.4
-
-#: Places in a picture, and their descriptors.
-Marks = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,42 +35,24 @@ class Look:
     grey: np.ndarray
     to_pixels: np.ndarray  # from rays
     corners_px: np.ndarray
-    descriptors: np.ndarray
-
-    @cached_property
-    def blobs(self) -> Marks:
-        finder = cv2.SIFT.create(_BLOBS, contrastThreshold=0.02)
-        found, descriptors = finder.detectAndCompute(self.grey, _inside(self.grey))
-        return np.array([blob.pt for blob in found], np.float32).reshape(-1, 2), descriptors
+    descriptors: np.ndarray  # uint8 (corners, 32)
 
     @classmethod
     def of(cls, band: np.ndarray, valid: np.ndarray, lens: Lens) -> "Look":
         factor = math.ceil(max(band.shape) / SIDE_PX)
-        rows, columns = (max(side // factor, 1) for side in band.shape)
-        whole = slice(rows * factor), slice(columns * factor)
-        small = cv2.resize(band[whole], (columns, rows), interpolation=cv2.INTER_AREA)
-        known = cv2.resize(
-            valid[whole].view(np.uint8) * np.uint8(255), (columns, rows), interpolation=cv2.INTER_AREA
-        )
-        known = (known == 255) & (small >= 0) & (small < np.inf)
-        small = np.sqrt(np.where(known, small, np.float32(0)))
-        dark, light = np.percentile(small[known][::7], (1, 99)) if known.any() else (0, 1)
-        grey = (((small - dark) * (254 / max(light - dark, 0.05 * light, 1e-9))).clip(0, 254) + 1).astype(
-            np.uint8
-        ) * known
+        grey = _stretched(marks.shrunk(np.ascontiguousarray(band), np.ascontiguousarray(valid), factor))
         own = lenses.shrunk(lens, factor)
         if any(own.distortion):
-            maps = lenses.source_maps(own, lenses.matrix(own), (columns, rows))
+            maps = lenses.source_maps(own, lenses.matrix(own), (grey.shape[1], len(grey)))
             grey = cv2.remap(grey, *maps, cv2.INTER_LINEAR)
-        finder = cv2.ORB.create(_CORNERS, nlevels=3, edgeThreshold=16, patchSize=21, fastThreshold=12)
-        corners, descriptors = (
-            finder.detectAndCompute(grey, _inside(grey)) if min(rows, columns) > 40 else ((), None)
-        )
-        if descriptors is None:
-            return cls(grey, lenses.matrix(own), np.empty((0, 2), np.float32), np.empty((0, 32), np.uint8))
-        return cls(
-            grey, lenses.matrix(own), np.array([corner.pt for corner in corners], np.float32), descriptors
-        )
+        return cls(grey, lenses.matrix(own), *_corners(grey))
+
+    @cached_property
+    def blobs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their places and descriptors."""
+        finder = cv2.SIFT.create(_BLOBS, contrastThreshold=0.02)
+        found, descriptors = finder.detectAndCompute(self.grey, _inside(self.grey))
+        return _places(found), descriptors
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,43 +64,78 @@ class Tie:
 
 
 def tie(one: Look, other: Look) -> Tie | None:
-    marks = (one.corners_px, one.descriptors), (other.corners_px, other.descriptors)
-    if not (agreed := _plane(*_matches(*marks, cv2.NORM_HAMMING, 0.85), 2.5)):
+    if min(len(one.corners_px), len(other.corners_px)) < _LEAST_MATCHES:
         return None
-    rough = agreed[0]
-    laid = cv2.warpPerspective(
-        other.grey, rough, one.grey.shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    )
-    shared = _inside(np.minimum(one.grey, laid))
-    starts = one.corners_px.round()
-    starts = starts[shared[starts[:, 1].astype(int), starts[:, 0].astype(int)] > 0]
+    distances, nearest = marks.nearest_two(one.descriptors.view(np.uint64), other.descriptors.view(np.uint64))
+    starts, ends = _clear(one.corners_px, other.corners_px, distances, nearest, 0.85)
+    if not (agreed := _plane(starts[:_BEST_MATCHES], ends[:_BEST_MATCHES], 2.5)):
+        return None
+    rough, starts = agreed[0], one.corners_px.round()
+    ends = carried(rough, starts)
+    is_inside = (ends > _WINDOW_PX / 2) & (ends < np.subtract(other.grey.shape[::-1], _WINDOW_PX / 2 + 1))
+    starts = starts[is_inside.all(axis=1)]
     if len(starts) < _LEAST_MATCHES:
         return None
-    starts = starts[_spread(starts, 4 * POINTS)]
-    # The two were stretched to their own ranges, and the tracker expects one.
-    (mean, deviation), (own_mean, own_deviation) = (
-        np.ravel(cv2.meanStdDev(each, mask=shared)) for each in (laid, one.grey)
-    )
-    gain = float(own_deviation) / max(float(deviation), 1e-6)
-    laid = cv2.addWeighted(laid, gain, laid, 0, float(own_mean - gain * mean))
-    ends, found, _ = cv2.calcOpticalFlowPyrLK(
-        one.grey, laid, starts, None, winSize=(_WINDOW_PX,) * 2, maxLevel=1
-    )  # type: ignore[call-overload]
-    kept = (found.ravel() > 0) & (np.hypot(*(ends - starts).T) < 4)
-    starts, ends = starts[kept].astype(float), carried(rough, ends[kept])
-    return _tie(one, other, starts, ends)
+    return _tie(one, other, *_followed(one.grey, other.grey, rough, starts[marks.spread(starts, 4 * POINTS)]))
 
 
 def tie_by_blobs(one: Look, other: Look) -> Tie | None:
-    """Ten times slower, but finds the little ground there is between trees, whose corners all look alike."""
-    return _tie(one, other, *_matches(one.blobs, other.blobs, cv2.NORM_L2, 0.8))
+    """Far slower, but finds the little ground there is between trees, whose corners all look alike."""
+    (starts, ones), (ends, others) = one.blobs, other.blobs
+    if min(len(starts), len(ends)) < _LEAST_MATCHES:
+        return None
+    distances, nearest = cv2.batchDistance(ones, others, cv2.CV_32F, normType=cv2.NORM_L2, K=2)
+    return _tie(one, other, *_clear(starts, ends, distances, nearest[:, 0], 0.8))
 
 
-def turn_rad(rays: np.ndarray) -> np.ndarray:
-    """For ties' rays (..., 2, n, 2), how much further clockwise the first frame faces than the second."""
-    points = rays[..., 0] + 1j * rays[..., 1]
-    points = points - points.mean(axis=-1, keepdims=True)
-    return np.angle((points[..., 1, :] * points[..., 0, :].conj()).sum(axis=-1))
+def _stretched(small: np.ndarray) -> np.ndarray:
+    """Light as shades from 1 to 255, with 0 for no data."""
+    with np.errstate(invalid="ignore"):
+        roots = np.sqrt(small)
+    is_known = np.isfinite(roots)
+    sample = np.sort(roots[::3, ::3][is_known[::3, ::3]])
+    dark, light = sample[[len(sample) // 100, -1 - len(sample) // 100]] if len(sample) else (0, 1)
+    gain = 254 / max(float(light - dark), 0.05 * float(light), 1e-9)
+    return cv2.convertScaleAbs(np.fmax(roots, dark), alpha=gain, beta=1 - gain * float(dark)) * is_known
+
+
+def _corners(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their places and descriptors. Faint ones are slow to sift, and are sought only if bold ones are few."""
+    found: Sequence[cv2.KeyPoint] = ()
+    for contrast in (40, 12) if min(grey.shape) > 40 else ():
+        finder = cv2.ORB.create(_CORNERS, nlevels=3, edgeThreshold=16, patchSize=21, fastThreshold=contrast)
+        found, descriptors = finder.detectAndCompute(grey, _inside(grey))
+        if len(found) > 0.9 * _CORNERS:
+            break
+    return _places(found), descriptors if found else np.empty((0, 32), np.uint8)
+
+
+def _followed(
+    one: np.ndarray, other: np.ndarray, rough: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of some whole-pixel places in one picture that are found in the other, and where."""
+    # Only the patches round them are needed, so these are cut from both and stacked in one column.
+    offsets = np.indices((_PATCH_PX,) * 2, np.float32)[::-1] - _PATCH_PX // 2
+    places = cv2.merge(
+        [(np.float32(starts[:, i, None, None]) + offsets[i]).reshape(-1, _PATCH_PX) for i in (0, 1)]
+    )
+    own = cv2.remap(one, places, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
+    laid = cv2.remap(other, cv2.perspectiveTransform(places, rough), None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+    shared = np.minimum(own, laid)
+    # The two were stretched to their own ranges, and the tracker expects one.
+    (mean, deviation), (own_mean, own_deviation) = (
+        np.ravel(cv2.meanStdDev(each, mask=shared)) for each in (laid, own)
+    )
+    gain = float(own_deviation) / max(float(deviation), 1e-6)
+    laid = cv2.addWeighted(laid, gain, laid, 0, float(own_mean - gain * mean))
+    middles = np.full(starts.shape, _PATCH_PX // 2, np.float32)
+    middles[:, 1] += np.arange(len(starts)) * _PATCH_PX
+    ends, is_found, _ = cv2.calcOpticalFlowPyrLK(
+        own, laid, middles, None, winSize=(_WINDOW_PX,) * 2, maxLevel=0
+    )  # type: ignore[call-overload]
+    has_data = shared.reshape(-1, _PATCH_PX, _PATCH_PX)[:, 4:-3, 4:-3].all(axis=(1, 2))
+    kept = has_data & (is_found.ravel() > 0) & (np.hypot(*(ends - middles).T) < 4)
+    return starts[kept], carried(rough, (starts + (ends - middles))[kept])
 
 
 def _tie(one: Look, other: Look, starts: np.ndarray, ends: np.ndarray) -> Tie | None:
@@ -127,26 +143,21 @@ def _tie(one: Look, other: Look, starts: np.ndarray, ends: np.ndarray) -> Tie | 
         return None
     plane, starts, ends = found
     misfit_px = np.sqrt(np.mean((carried(plane, starts) - ends) ** 2))
-    starts = np.resize(starts[_spread(starts, POINTS)], (POINTS, 2))
-    pair = (
-        carried(np.linalg.inv(one.to_pixels), starts),
-        carried(np.linalg.inv(other.to_pixels) @ plane, starts),
-    )
-    return Tie(np.stack(pair), float((_LEAST_ERROR_PX + 4 * misfit_px) / other.to_pixels[0, 0]))
+    starts = np.resize(starts[marks.spread(starts, POINTS)], (POINTS, 2))
+    to_rays = np.stack([np.linalg.inv(one.to_pixels), np.linalg.inv(other.to_pixels) @ plane])
+    return Tie(carried(to_rays, starts), float((_LEAST_ERROR_PX + 4 * misfit_px) / other.to_pixels[0, 0]))
 
 
-def _matches(one: Marks, other: Marks, norm: int, clearness: float) -> tuple[np.ndarray, np.ndarray]:
-    """The places in each of the marks whose best match is clearly better than their second."""
-    if min(len(one[0]), len(other[0])) < _LEAST_MATCHES:
-        return one[0][:0], other[0][:0]
-    kind = cv2.CV_32S if norm == cv2.NORM_HAMMING else cv2.CV_32F
-    distances, nearest = cv2.batchDistance(one[1], other[1], kind, normType=norm, K=2)
-    clear = np.flatnonzero(distances[:, 0] < clearness * distances[:, 1])
+def _clear(
+    starts: np.ndarray, ends: np.ndarray, distances: np.ndarray, nearest: np.ndarray, ratio: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The places in each picture of the marks whose match is clearly better than their second, best first."""
+    clear = np.flatnonzero(distances[:, 0] < ratio * distances[:, 1])
     clear = clear[np.argsort(distances[clear, 0], kind="stable")]
     # A place is matched once, though it may be marked at several turns or sizes.
-    _, firsts = np.unique(other[0][nearest[clear, 0].astype(int)].round(), axis=0, return_index=True)
+    _, firsts = np.unique(ends[nearest[clear]].round() @ [1, 2 * SIDE_PX], return_index=True)
     clear = clear[np.sort(firsts)]
-    return one[0][clear], other[0][nearest[clear, 0].astype(int)]
+    return starts[clear], ends[nearest[clear]]
 
 
 def _plane(
@@ -158,7 +169,7 @@ def _plane(
     plane, on_it = cv2.findHomography(starts, ends, cv2.RANSAC, within_px, maxIters=1000, confidence=0.999)
     if plane is None or on_it.sum() < _LEAST_MATCHES:
         return None
-    starts, ends = starts[on_it.ravel() > 0].astype(float), ends[on_it.ravel() > 0]
+    starts, ends = starts[on_it.ravel() > 0], ends[on_it.ravel() > 0]
     # Two views from above differ by little more than a turn and a change of scale.
     moved = carried(plane, starts.mean(axis=0) + np.array([[0, 0], [1, 0], [0, 1]]))
     most, least = np.linalg.svd(steps := moved[1:] - moved[0], compute_uv=False)
@@ -167,16 +178,11 @@ def _plane(
 
 
 def _inside(grey: np.ndarray) -> np.ndarray:
-    square = np.ones((_WINDOW_PX + 2,) * 2, np.uint8)
-    return cv2.erode((grey > 0).view(np.uint8), square, borderValue=(0,)) * np.uint8(255)
+    """The mask of pixels whose whole window has data."""
+    return cv2.erode(grey, np.ones((_WINDOW_PX + 2,) * 2, np.uint8), borderValue=(0,)).astype(
+        bool
+    ) * np.uint8(255)
 
 
-def _spread(points: np.ndarray, count: int) -> list[int]:
-    """Up to `count` points, each the furthest from those before it."""
-    places = points[:, 0] + 1j * points[:, 1]
-    apart, chosen = np.abs(places - places.mean()), list[int]()
-    for _ in range(min(count, len(places))):
-        chosen.append(int(apart.argmax()))
-        away = np.abs(places - places[chosen[-1]])
-        apart = np.minimum(apart, away) if len(chosen) > 1 else away
-    return chosen
+def _places(found: Sequence[cv2.KeyPoint]) -> np.ndarray:
+    return np.array(cv2.KeyPoint.convert(found), float).reshape(-1, 2)

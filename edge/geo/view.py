@@ -58,14 +58,14 @@ def _projection(epsg: int) -> Any:
 
 def onto_ground(stances: np.ndarray) -> np.ndarray:
     """For stances (..., 8), the homographies (..., 3, 3) from rays to the map."""
-    east, north, height, yaw, pitch, roll, rise_east, rise_north = np.moveaxis(stances, -1, 0)
+    east, north, height, yaw, pitch, roll, rise_east, rise_north = stances.T
     (sy, sp, sr), (cy, cp, cr) = np.sin([yaw, pitch, roll]), np.cos([yaw, pitch, roll])
     # The top of the image is the aircraft's nose, so x is its right wing and y its tail.
-    to_north = np.stack([cy * sp * sr - sy * cr, -cy * cp, cy * sp * cr + sy * sr])
-    to_east = np.stack([sy * sp * sr + cy * cr, -sy * cp, sy * sp * cr - cy * sr])
-    closing = np.stack([cp * sr, sp, cp * cr]) + rise_east * to_east + rise_north * to_north
-    rows = np.stack([height * to_east + east * closing, height * to_north + north * closing, closing])
-    return np.moveaxis(rows, (0, 1), (-2, -1))
+    to_north = np.array([cy * sp * sr - sy * cr, -cy * cp, cy * sp * cr + sy * sr])
+    to_east = np.array([sy * sp * sr + cy * cr, -sy * cp, sy * sp * cr - cy * sr])
+    closing = np.array([cp * sr, sp, cp * cr]) + rise_east * to_east + rise_north * to_north
+    rows = np.array([height * to_east + east * closing, height * to_north + north * closing, closing])
+    return np.ascontiguousarray(rows.swapaxes(0, 1).T)
 
 
 def carried(homographies: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -127,19 +127,8 @@ class View:
     def to_ground(self) -> np.ndarray:
         return onto_ground(self.stance)
 
-    @cached_property
-    def from_ground(self) -> np.ndarray:
-        return np.linalg.inv(self.to_ground)
-
-    @property
-    def gsd_m(self) -> float:
-        return float(self.stance[HEIGHT] / math.sqrt(math.prod(self.lens.focal_px)))
-
     def ground_m(self, points_px: np.ndarray) -> np.ndarray:
         return carried(self.to_ground, rays(self.lens, points_px))
-
-    def pixels(self, points_m: np.ndarray) -> np.ndarray:
-        return pixels(self.lens, carried(self.from_ground, points_m))
 
     def outline_m(self) -> np.ndarray:
         return self.ground_m(rim_px(self.shape))

@@ -19,10 +19,9 @@ from edge.service.credentials import Credentials
 from edge.service.mapper import Mapper
 from edge.service.monitoring import Metrics, Problems, event
 from edge.survey.analyst import Analyst
-from edge.survey.atlas import UnsavedError
+from edge.survey.atlas import UnsavedError, warm_up_maps
 from edge.survey.frames import MAX_FRAME_BYTES, MAX_NAME_LENGTH, Frame, Outcome, Part, Status
 from edge.survey.intake import Intake
-from edge.survey.map import tiles
 from edge.survey.map.reading import SurveyMap, maps_in
 from edge.survey.record import Entry, Record
 from edge.survey.room import KeepRaw, Room
@@ -98,7 +97,7 @@ class Station:
         """Run every model from frame to encoded result, so that `ready` is known rather than hoped."""
         for outcome in self._checker.rehearsals():
             wire.encoded(outcome, confidence=False)
-        tiles.warm_up()
+        warm_up_maps()
         if self.settings.panel:
             panel = Frame("rehearsal", PANEL_ID, self.settings.panel, is_panel=True)
             outcome = Analyst(self.settings.models).analyse(self._with_defaults(panel))

@@ -78,7 +78,7 @@ def fly(
             if (source.folder / name).exists():
                 shutil.copy(source.folder / name, stage)
         with closing(Store(source.folder / outputs.MAP, writes=True)) as store:
-            store.copy_finished(stage / outputs.MAP, with_frames=False)
+            store.copy_finished(stage / outputs.MAP)
         record = {
             "input": CARD,
             "simulated": compared.scores(),

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from edge.survey import outputs
 from edge.survey.frames import ModelInfo, Outcome, Status
 from edge.survey.map import reading
 from edge.survey.map.store import Store
-from edge.survey.map.survey import Survey
 from edge.survey.outputs import MAP
 from edge.survey.patches import MIN_AREA_PX
 from edge.survey.placement import Located, Placement
+
+if TYPE_CHECKING:
+    from edge.survey.map.survey import Survey
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
@@ -36,6 +38,13 @@ _SCALE_APART = 6.0
 
 class UnsavedError(MachineError):
     """The disk did not take a change to the map. The frame is sound, and must be given again."""
+
+
+def warm_up_maps() -> type["Survey"]:
+    """Load the kernels that maps are built with, which a lone frame has no use for."""
+    from edge.survey.map.survey import Survey
+
+    return Survey
 
 
 class Atlas:
@@ -58,7 +67,7 @@ class Atlas:
         self._stores, self._surveys = [], []
 
     @property
-    def surveys(self) -> list[Survey]:
+    def surveys(self) -> list["Survey"]:
         return self._safely(lambda: self._surveys, [])
 
     @property
@@ -84,7 +93,9 @@ class Atlas:
                 if len(self._stores) == len(self._surveys):
                     (home := self.folder / f"{reading.FURTHER}{len(self._stores) + 1}").mkdir(exist_ok=True)
                     self._stores.append(Store(home / MAP, writes=True))
-                survey = Survey.begin(self._stores[-1], self._flight, model, fix, lens, self._min_patch_px)
+                survey = warm_up_maps().begin(
+                    self._stores[-1], self._flight, model, fix, lens, self._min_patch_px
+                )
                 self._surveys.append(survey)
             return survey.place(frame_id, fix, lens, located.scene)
 
@@ -160,12 +171,12 @@ class Atlas:
                         shutil.rmtree(unfinished)
                     with outputs.staged(home, overwrite=True, spare=MAP) as stage:
                         export.write(source, stage, {}, check=check)
-                    with store.change() as version:
-                        store.note(written=version)
+                    with store.change():
+                        store.note(written=store.version)
                 except (OSError, sqlite3.DatabaseError) as error:
                     raise UnsavedError(f"The map in {home} cannot be written out: {error}.") from error
 
-    def _holding(self, frame_id: str) -> Survey | None:
+    def _holding(self, frame_id: str) -> "Survey | None":
         return next((survey for survey in self._surveys if frame_id in survey.layout.numbers), None)
 
     def _safely(self, change: Callable[[], T], otherwise: T) -> T:
@@ -175,7 +186,7 @@ class Atlas:
                 if not self._stores:
                     for home in reading.homes(self.folder):
                         self._stores.append(Store(home / MAP, writes=True))
-                    self._surveys = [Survey(store) for store in self._stores if store.fact("sheet")]
+                    self._surveys = [warm_up_maps()(store) for store in self._stores if store.fact("sheet")]
                 return change()
             except (OSError, sqlite3.OperationalError) as error:
                 # The file has gone back to its last sound state, and what is in memory must follow it.
@@ -192,14 +203,14 @@ class Atlas:
                 return otherwise
 
 
-def _suits(survey: Survey, model: ModelInfo, located: Located) -> bool:
+def _suits(survey: "Survey", model: ModelInfo, located: Located) -> bool:
     assert located.fix and located.scene.lens
     if survey.model.sha256 != model.sha256 or not len(survey.layout):
         return survey.model.sha256 == model.sha256
-    scale = located.fix.height_m / located.scene.lens.focal_px[0] / survey.sheet.gsd_m
+    scale = located.fix.height_m / located.scene.lens.focal_px[0] / survey.painter.sheet.gsd_m
     # A map's first few frames may be of the climb, and it takes its scale from the later ones.
     is_alike = scale < _SCALE_APART or (len(survey.layout) < 20 and scale < 3 * _SCALE_APART)
     apart_m, span_m = survey.layout.reach_m(located.fix)
-    span_px = span_m / survey.sheet.gsd_m
+    span_px = span_m / survey.painter.sheet.gsd_m
     fits = span_px.max() < MAX_SIDE_PX and span_px.prod() < MAX_PIXELS
     return bool(is_alike and fits and apart_m < max(SITE_APART_M, 5 * located.fix.height_m))

@@ -57,8 +57,11 @@ class Findings:
             self._geopackage = polygons.GeoPackage(geojson.with_suffix(".gpkg"), ground)
         self._counts = np.zeros(len(names), int)
 
-    def of_map(self, strips: Iterable[ClassMap]) -> dict[str, Any]:
-        """The summary of a class map that comes as full-width strips, from the top down."""
+    def of_map(self, strips: Iterable[ClassMap | tuple[int, ClassMap]]) -> dict[str, Any]:
+        """The summary of a class map that comes in strips, from the top down.
+
+        A strip whose blank ends are cut off comes after its first column, which is a multiple of 512.
+        """
         from edge.survey.runs import tally
 
         tracer = Tracer(self._names, self._targets, self._reporting.min_patch_px)
@@ -66,13 +69,20 @@ class Findings:
         lefts_px = np.arange(0, width, _CELL_PX)
         middles_px = (lefts_px + np.minimum(lefts_px + _CELL_PX, width)) / 2
         pixels, areas_m2, top = np.zeros(len(self._names), int), np.zeros(len(self._names)), 0
-        for strip in strips:
+        for each in strips:
+            left, strip = each if isinstance(each, tuple) else (0, each)
             rows_px = top + np.arange(len(strip.classes))[:, None] + 0.5
             top += len(strip.classes)
             ground = self._ground
             pixel_m2 = ground.pixel_m2(middles_px, rows_px) if ground else np.zeros_like(middles_px + rows_px)
-            tally(strip.classes, pixel_m2, _CELL_PX, pixels, areas_m2)
-            self._add(tracer.add(strip, last=top == height))
+            tally(
+                strip.classes,
+                np.ascontiguousarray(pixel_m2[:, left // _CELL_PX :]),
+                _CELL_PX,
+                pixels,
+                areas_m2,
+            )
+            self._add(tracer.add(strip, last=top == height, left=left))
         return self._summary("segment", self._targets) | {
             "min_patch_px": self._reporting.min_patch_px,
             "pixels": self._by_class(pixels),

@@ -75,12 +75,13 @@ class Tracer:
         self._top = 0
         self._runs, self._sums = np.empty((0, 4), np.int32), np.empty(0)
 
-    def add(self, strip: ClassMap, last: bool, most: int | None = None) -> Patches:
-        """The patches that end in this strip, largest first."""
+    def add(self, strip: ClassMap, last: bool, most: int | None = None, left: int = 0) -> Patches:
+        """The patches that end in this strip, largest first. One with blank ends may start at `left`."""
         from edge.survey import runs as kernels
 
         runs, sums = kernels.scan(_plain(strip.classes), _plain(strip.confidence), self._wanted, self._top)
         self._top += len(strip.classes)
+        runs[:, kernels.START : kernels.END + 1] += left
         if len(self._runs):
             runs, sums = np.concatenate([self._runs, runs]), np.concatenate([self._sums, sums])
         labels = kernels.label(runs, MAX_PATCH_RUNS)

@@ -200,7 +200,6 @@ def test_a_reader_gets_any_window_and_only_what_changed(exact):
         0
     ].astype(int)
     assert exact.read("classes", slice(y, y + 1), slice(x, x + 1)) == 0
-    assert exact.picture(plant.id).shape == (96, 96, 3)
 
 
 def test_another_site_or_model_gets_a_map_of_its_own(tmp_path):

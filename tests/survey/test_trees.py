@@ -103,8 +103,6 @@ def test_tall_crowns_are_counted_once_and_stand_where_they_are(tmp_path, frames)
     written = {each["properties"]["id"]: each["properties"]["sightings"] for each in kit.features(tmp_path)}
     assert written == {plant.id: plant.sightings for plant in plants}
     assert not (tmp_path / "classes.tif").exists()
-    picture = source.picture(plants[10].id)
-    assert picture[len(picture) // 2, len(picture) // 2, 2] > 0
 
 
 def test_real_photos_register_and_show_the_same_trees(tmp_path, real_data):

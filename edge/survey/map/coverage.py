@@ -1,10 +1,13 @@
 """Ground that no frame has shown: in a new frame, and between the frames of a flight."""
 
+import time
+
 import cv2
 import numpy as np
 import shapely
 
-from edge.survey.map.layout import Layout
+from edge.survey.map.layout import WINDOW, Layout
+from edge.survey.map.store import HAS_RESULTS, Store
 
 _CELL_PX = 16
 #: Earlier frames count only this far out, since they have yet to settle.
@@ -12,6 +15,8 @@ _TRUSTED = 0.96
 #: Shares of a frame's width: a bay up to twice `_BRIDGED` across is a gap, unless under twice `_FRAYED`.
 _BRIDGED, _FRAYED = 0.75, 0.08
 _LEAST_GAP_M2 = 0.25
+#: In flight, seeking gaps takes no more than this share of the time.
+_TIME_SHARE = 0.02
 
 
 def unseen(layout: Layout, number: int) -> np.ndarray:
@@ -27,13 +32,38 @@ def unseen(layout: Layout, number: int) -> np.ndarray:
     return is_new.repeat(_CELL_PX, axis=0).repeat(_CELL_PX, axis=1)[: own.shape[0], : own.shape[1]]
 
 
-def gaps(layout: Layout, numbers: np.ndarray) -> list[shapely.Polygon]:
-    """Holes in what these frames cover, and the bays and strips that are left between their lines."""
-    if not len(numbers):
-        return []
-    grounds = _grounds(layout.outlines_m(numbers))
-    width_m = float(np.sqrt(np.median(shapely.area(grounds))))
-    covered = shapely.union_all(grounds)
+class Gaps:
+    """Keeps the store's list of gaps up to date."""
+
+    def __init__(self, store: Store, layout: Layout) -> None:
+        self._store, self._layout, self._due_s = store, layout, 0.0
+        #: The frames that no longer move, and the ground that they cover.
+        self._still, self._covered = np.empty(0, int), shapely.Polygon()
+
+    def refresh(self, afresh: bool = False) -> None:
+        if (started_s := time.monotonic()) < self._due_s and not afresh:
+            return
+        layout, filled = self._layout, self._store.all(f"SELECT number FROM frames WHERE {HAS_RESULTS}")
+        numbers = np.intersect1d(np.array(filled, int), layout.within())
+        if afresh or not np.isin(self._still, numbers).all():
+            self._still, self._covered = np.empty(0, int), shapely.Polygon()
+        found = []
+        if len(numbers):
+            still, latest = np.split(numbers, [np.searchsorted(numbers, len(layout) - WINDOW)])
+            self._covered, self._still = self._with(np.setdiff1d(still, self._still)), still
+            areas_m2 = shapely.area(_grounds(layout.outlines_m(numbers[:: len(numbers) // 100 + 1])))
+            found = _gaps(self._with(latest), float(np.sqrt(np.median(areas_m2)))) if len(areas_m2) else []
+        if (gaps := [shapely.to_wkb(gap, hex=True) for gap in found]) != self._store.fact("gaps", []):
+            area_m2 = round(sum(gap.area for gap in found), 2)
+            self._store.note(gaps=gaps, gaps_version=self._store.version, gap_area_m2=area_m2)
+        self._due_s = started_s + (time.monotonic() - started_s) / _TIME_SHARE * (not afresh)
+
+    def _with(self, numbers: np.ndarray) -> shapely.Geometry:
+        return self._covered | shapely.union_all(_grounds(self._layout.outlines_m(numbers)))
+
+
+def _gaps(covered: shapely.Geometry, width_m: float) -> list[shapely.Polygon]:
+    """Holes in what frames of this width cover, and the bays and strips that are left between their lines."""
     filled = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(shapely.get_parts(covered))))
     closed = _grown(_grown(filled.simplify(0.01 * width_m), _BRIDGED * width_m), -_BRIDGED * width_m)
     closed = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(shapely.get_parts(closed))))

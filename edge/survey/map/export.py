@@ -1,40 +1,31 @@
 """A settled map as an output folder."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
-import rasterio
 import shapely
-from rasterio.enums import ColorInterp, Resampling
+from rasterio.enums import ColorInterp
 
-from edge import threads
 from edge.geo.area import Ground
+from edge.geo.view import Zone
 from edge.place import Grid
-from edge.results import NO_DATA, ClassMap, Detections
-from edge.sensors import geotiff
-from edge.survey import legend, outputs, preview
+from edge.results import Detections
+from edge.sensors import cog
+from edge.survey import outputs, preview
 from edge.survey.findings import Findings, Reporting
 from edge.survey.map import blocks, plants, tiles
 from edge.survey.map.reading import SurveyMap
+from edge.survey.map.store import Store
 from edge.survey.map.tiles import Sheet
 from edge.survey.patches import Patches
 
-_TIFF = {
-    "driver": "GTiff",
-    "tiled": True,
-    "bigtiff": "if_safer",
-    "zlevel": 1,
-    "zstd_level": 1,
-    "num_threads": threads.COUNT,
-}
 #: The imagery and NDVI have pixels this many times the width of the map's.
 _COARSER = 2
-_CACHE_BYTES = 128 << 20
 
 
 def write(
@@ -42,53 +33,38 @@ def write(
     stage: Path,
     record: Mapping[str, Any],
     geopackage: bool = False,
-    check: Callable[[], None] = lambda: None,
+    check: Callable[[], Any] = lambda: None,
 ) -> dict[str, Any]:
     """Fill `stage` from a frozen map, and return its summary. `check` is called often, and may raise."""
-    with source.opened() as store:
-        sheet, found = (
-            Sheet(*store.fact("sheet")),
-            plants.select(store, "NOT is_gone ORDER BY score DESC, id"),
-        )
     about, (left, top, right, bottom) = source.summary(), source.bounds_px
     shape, names, targets = (bottom - top, right - left), about["classes"], about["targets"]
-    west_m, north_m = sheet.metres(np.array([left, top])).tolist()
-    sheet, grid = (
-        Sheet(west_m, north_m, sheet.gsd_m),
-        Grid(source.grid.crs_wkt, (sheet.gsd_m, 0, west_m, 0, -sheet.gsd_m, north_m)),
-    )
-    reporting = Reporting(source.fact("min_patch_px"), geopackage=geopackage)
-    findings = Findings(
-        stage / outputs.DETECTIONS,
-        names,
-        targets,
-        shape,
-        Ground(grid, shape),
-        reporting,
-        _labeller(sheet, found),
-    )
-    thinned: list[np.ndarray] = []
-    strips = _rasters(source, stage, grid, shape, thinned, check)
-    shown: np.ndarray | Detections
-    if about["task"] == "detect":
-        boxes_px = sheet.pixels(plants.boxes_m(found)[:, [0, 3, 2, 1]].reshape(-1, 2)).reshape(-1, 4)
-        shown = Detections(
-            tuple(names), boxes_px, found["kind"].astype(np.uint8), found["score"].astype(np.float32)
+    with source.opened() as store:
+        sheet, found = Sheet(*store.fact("sheet")), plants.changed(store)
+        west_m, north_m = sheet.metres(np.array([left, top])).tolist()
+        sheet, found = Sheet(west_m, north_m, sheet.gsd_m), found[~found["is_gone"]]
+        _write_rasters(store, stage, sheet, check)
+        findings = Findings(
+            stage / outputs.DETECTIONS,
+            names,
+            targets,
+            shape,
+            Ground(Grid(source.grid.crs_wkt, sheet.transform), shape),
+            Reporting(store.fact("min_patch_px"), geopackage=geopackage),
+            _labeller(sheet, found),
         )
-        summary = findings.of_boxes(shown)
-        list(strips)
-    else:
-        summary = findings.of_map(strips)
-        legend.write_sidecar(stage / outputs.LEGEND, names, targets)
-    pixels = np.concatenate(thinned, axis=1)
-    light = np.where(
-        pixels[blocks.CLASS] == NO_DATA,
-        np.nan,
-        (pixels[[blocks.RED, blocks.GREEN, blocks.BLUE]] / np.float32(255)) ** 2,
-    )
-    preview.write(
-        stage / outputs.PREVIEW, summary, shown if about["task"] == "detect" else pixels[blocks.CLASS], light
-    )
+        step = preview.stride(shape)
+        thinned = tiles.read(store, "colour", slice(top, bottom, step), slice(left, right, step))
+        thinned = blocks.blank(-(-shape[0] // step), -(-shape[1] // step), 4) if thinned is None else thinned
+        shown: np.ndarray | Detections = thinned[blocks.CLASS]
+        if about["task"] == "detect":
+            found = found[np.lexsort((found["id"], -found["score"]))]
+            boxes_px = sheet.pixels(found["box_m"][:, [0, 3, 2, 1]].reshape(-1, 2)).reshape(-1, 4)
+            shown = Detections(tuple(names), boxes_px, found["kind"], found["score"].astype(np.float32))
+            summary = findings.of_boxes(shown)
+        else:
+            summary = findings.of_map(check() or strip for strip in tiles.strips(store))
+    colour = blocks.layer(thinned, "colour") / np.float32(255)
+    preview.write(stage / outputs.PREVIEW, summary, shown, np.where(colour[3], colour[:3] ** 2, np.nan))
     _write_flight(source, stage / outputs.FLIGHT)
     return outputs.write_summary(stage, about | summary | dict(record) | {"finished": True})
 
@@ -100,100 +76,60 @@ def _labeller(sheet: Sheet, found: np.ndarray) -> Callable[[Patches], dict[str, 
     # Two patches can share a middle, as a ring does with what it holds, but then not an area too.
     known = KDTree(
         np.c_[
-            sheet.pixels(plants.places_m(found)),
-            found["kind"] * 1e6,
+            sheet.pixels(found["place_m"]),
+            found["kind"] * plants.KINDS_APART,
             np.sqrt(found["area_m2"]) / sheet.gsd_m / 100,
-        ]
+        ],
+        balanced_tree=False,
     )
 
+    columns = {"id": "id", "position_error_m": "error_m"}
+    columns |= {"sightings": "sightings"} if found["sightings"].any() else {}
+
     def label(patches: Patches) -> dict[str, np.ndarray]:
-        own = found[
-            known.query(np.c_[patches.centres_px, patches.classes * 1e6, np.sqrt(patches.areas_px) / 100])[1]
-        ]
-        columns = {"id": own["id"], "position_error_m": own["error_m"]}
-        return columns | ({"sightings": own["sightings"]} if found["sightings"].any() else {})
+        keys = patches.centres_px, patches.classes * plants.KINDS_APART, np.sqrt(patches.areas_px) / 100
+        own = known.query(np.column_stack(keys))[1]
+        return {name: found[field][own] for name, field in columns.items()}
 
     return label
 
 
-def _rasters(
-    source: SurveyMap,
-    stage: Path,
-    grid: Grid,
-    shape: tuple[int, int],
-    thinned: list[np.ndarray],
-    check: Callable[[], None],
-) -> Iterator[ClassMap]:
-    """Write the rasters, and yield the class map in strips on the way."""
-    model, step = source.fact("model"), preview.stride(shape)
-    a, b, c, d, e, f = grid.transform
-    coarse = Grid(grid.crs_wkt, (a * _COARSER, b, c, d, e * _COARSER, f))
-    coarse_shape = [math.ceil(side / _COARSER) for side in shape]
-    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES), ExitStack() as held, source.opened() as store:
+def _write_rasters(store: Store, stage: Path, sheet: Sheet, check: Callable[[], Any]) -> None:
+    model, (left, top, right, bottom) = store.fact("model"), tiles.bounds_px(store)
+    shape = bottom - top, right - left
+    grid = Grid(Zone(store.fact("epsg")).crs_wkt, sheet.transform)
 
-        def created(
-            name: str, size: tuple, kind: str, no_data: float | None, own: Grid, **options: Any
-        ) -> Any:
-            return held.enter_context(_created(stage / name, size, kind, no_data, own, **options))
-
-        rasters = {
-            "colour": created(
-                outputs.IMAGERY, (4, *coarse_shape), "uint8", None, coarse, compress="deflate", predictor=2
+    def source(layer: str, coarser: int = 1) -> cog.Source:
+        def read(rows: slice, columns: slice) -> np.ndarray | None:
+            check()
+            window = (
+                slice(first + coarser * own.start, min(first + coarser * own.stop, end), coarser * own.step)
+                for own, first, end in ((rows, top, bottom), (columns, left, right))
             )
-        }
-        rasters["colour"].colorinterp = (
-            ColorInterp.red,
-            ColorInterp.green,
-            ColorInterp.blue,
-            ColorInterp.alpha,
+            return (
+                None if (pixels := tiles.read(store, layer, *window)) is None else blocks.layer(pixels, layer)
+            )
+
+        return read
+
+    def dress_colour(raster: Any) -> None:
+        raster.colorinterp = ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.alpha
+
+    def dress_ndvi(raster: Any) -> None:
+        raster.descriptions = ("NDVI",)
+
+    if model["task"] != "detect":
+        layers = source("classes"), source("confidence")
+        outputs.write_rasters(stage, *layers, shape, model["classes"], model["targets"], grid)
+    size = [math.ceil(side / _COARSER) for side in shape]
+    grid = replace(grid, transform=replace(sheet, gsd_m=_COARSER * sheet.gsd_m).transform)
+    cog.write(
+        stage / outputs.IMAGERY, source("colour", _COARSER), (4, *size), np.uint8(0), grid, dress_colour
+    )
+    if store.fact("has_ndvi"):
+        cog.write(
+            stage / outputs.NDVI, source("ndvi", _COARSER), (1, *size), np.float32("nan"), grid, dress_ndvi
         )
-        floats = {"compress": outputs.CONFIDENCE_COMPRESSION}
-        if store.fact("has_ndvi"):
-            rasters["ndvi"] = created(outputs.NDVI, (1, *coarse_shape), "float32", np.nan, coarse, **floats)
-            rasters["ndvi"].descriptions = ("NDVI",)
-        if model["task"] != "detect":
-            rasters["classes"] = created(
-                outputs.CLASSES, (1, *shape), "uint8", NO_DATA, grid, compress="deflate"
-            )
-            legend.dress(rasters["classes"], model["classes"], model["targets"])
-            rasters["confidence"] = created(
-                outputs.CONFIDENCE, (1, *shape), "float32", np.nan, grid, **floats
-            )
-            rasters["confidence"].descriptions = ("confidence",)
-        for top, pixels in tiles.strips(store, blocks.LAYERS["ndvi"]):
-            check()
-            thinned.append(pixels[:, -top % step :: step, ::step].copy())
-            small = np.ascontiguousarray(pixels[:, ::_COARSER, ::_COARSER])
-            strip = tiles.class_map(pixels, model["classes"])
-            for name, raster in rasters.items():
-                is_coarse = name in ("colour", "ndvi")
-                values = blocks.layer(small, name) if is_coarse else getattr(strip, name)
-                start = top // _COARSER if is_coarse else top
-                raster.write(
-                    np.moveaxis(np.atleast_3d(values), 2, 0),
-                    window=((start, start + len(values)), (0, raster.width)),
-                )
-            yield strip
-        for raster in rasters.values():
-            check()
-            raster.build_overviews(
-                [4**n for n in range(1, 8) if max(raster.shape) // 4**n >= 512], Resampling.nearest
-            )
-
-
-@contextmanager
-def _created(
-    path: Path, shape: tuple, kind: str, no_data: float | None, grid: Grid, **options: Any
-) -> Iterator[Any]:
-    """Yield a new raster that goes straight to the disk, since a map may be larger than memory."""
-    size = dict(zip(("count", "height", "width"), shape, strict=True))
-    place = {"crs": grid.crs_wkt, "transform": rasterio.Affine(*grid.transform)}
-    with rasterio.open(path, "w", dtype=kind, nodata=no_data, **size, **place, **_TIFF, **options) as raster:
-        yield raster
-    # GDAL reports no failure to write a file's last blocks.
-    with rasterio.open(path) as raster:
-        if not all(0 < end <= path.stat().st_size for end in geotiff.block_ends(raster, 1)):
-            raise OSError(f"{path.name} is cut short, perhaps by a full disk")
 
 
 def _write_flight(source: SurveyMap, path: Path) -> None:

@@ -1,13 +1,12 @@
 """Where a map's frames lie: each is tied to those that it overlaps, and all are adjusted together."""
 
-import io
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 import shapely
-from pydantic import TypeAdapter
 
 from edge import threads
 from edge.bands import position
@@ -15,38 +14,36 @@ from edge.geo import ties, view
 from edge.geo.adjustment import Network
 from edge.geo.fix import Fix, bearing_rad
 from edge.geo.view import HEIGHT, YAW, View, Zone, carried, onto_ground
-from edge.place import Lens
 from edge.scene import Scene
+from edge.survey.map.snap import SNAP, Snap
 from edge.survey.map.store import Store
 
 #: While frames arrive, this many of the latest may move.
 WINDOW = 24
 _TIES_A_FRAME, _LEAST_OVERLAP = 4, 0.08
+#: The most steps that an adjustment takes, and the step in radians that is small enough to end it.
+_LIVE, _FINAL = (3, 3e-3), (20, 1e-5)
 #: Errors of turn and height are shared between neighbours, so they average out no further than this.
 _MOST_AVERAGED = 9
 _FALSE_TIE = 10.0
+_EVERYWHERE = np.array([-np.inf, -np.inf, np.inf, np.inf])
 
-
-@dataclass(frozen=True)
-class Snap:
-    """What is known of a frame before any other is looked at. `hull` is eight rays round its valid pixels."""
-
-    id: str
-    fix: Fix
-    lens: Lens
-    shape: tuple[int, int]
-    hull: tuple[tuple[float, float], ...]
-
-    @classmethod
-    def of(cls, frame_id: str, fix: Fix, lens: Lens, valid: np.ndarray) -> "Snap":
-        size, shape = np.array(valid.shape[::-1]), (len(valid), valid.shape[1])
-        inward = size / 2 + np.linspace(1, 0, 200)[:, None, None] * (view.rim_px(shape) - size / 2)
-        x, y = np.moveaxis(np.minimum(inward, size - 1).astype(int), -1, 0)
-        hull = view.rays(lens, inward[valid[y, x].argmax(axis=0), np.arange(8)])
-        return cls(frame_id, fix, lens, shape, tuple(map(tuple, hull.tolist())))
-
-
-SNAP = TypeAdapter(Snap)
+_FRAME = np.dtype(
+    [
+        ("fix", "f8", 8),  # as a stance, with its errors
+        ("errors", "f8", 8),
+        ("is_borrowed", "?"),
+        ("is_headed", "?"),
+        ("gsd_m", "f8"),
+        ("optics", "f8", 10),  # the lens, in the order of `paint`
+        ("rim", "f8", (8, 2)),  # rays just outside the picture
+        ("hull", "f8", (8, 2)),
+        ("stance", "f8", 8),
+        ("error_m", "f8"),
+        ("box_m", "f8", 4),  # west, south, east and north; NaN while its heading is unknown
+    ],
+    align=True,
+)
 
 
 class Layout:
@@ -54,183 +51,204 @@ class Layout:
 
     def __init__(self, store: Store, zone: Zone) -> None:
         self._store, self.zone = store, zone
-        self.look = lru_cache(8)(self._look)
-        rows = store.all("SELECT about, stance, error_m FROM frames ORDER BY number")
-        self.snaps = [SNAP.validate_json(about) for about, _, _ in rows]
-        self.numbers = {snap.id: number for number, snap in enumerate(self.snaps)}
-        self.stances = np.array([np.frombuffer(stance) for _, stance, _ in rows]).reshape(-1, 8)
-        self.errors_m = np.array([error_m for _, _, error_m in rows], float)
-        self._fixes = np.array([snap.fix.stance(zone) for snap in self.snaps]).reshape(-1, 8)
-        self._hulls = np.array([snap.hull for snap in self.snaps]).reshape(-1, 8, 2)
-        self._rims = np.array([_rim(snap) for snap in self.snaps]).reshape(-1, 8, 2)
-        self.gsds_m = np.array([self._gsd_m(number) for number in range(len(rows))])
-        #: West, south, east and north of each frame; NaN while its heading is unknown.
-        self.boxes_m = np.empty((len(rows), 4))
-        self._bound(np.arange(len(rows)))
+        self.look = lru_cache(8)(self._read_look)
+        self.snaps: list[Snap] = []
+        self.numbers: dict[str, int] = {}
+        self._room = np.zeros(64, _FRAME)
+        self._show(0)
+        for about, stance, error_m in store.all("SELECT about, stance, error_m FROM frames ORDER BY number"):
+            self._append(SNAP.validate_json(about))
+            self.stances[-1], self.errors_m[-1] = np.frombuffer(stance), error_m
+        self._bound(np.arange(len(self)))
 
     def __len__(self) -> int:
         return len(self.snaps)
 
     def view(self, number: int) -> View:
-        return View(self.snaps[number].lens, self.snaps[number].shape, self.stances[number])
+        return View(self.snaps[number].lens, self.snaps[number].shape, self.stances[number].copy())
 
     def outlines_m(self, numbers: np.ndarray, shrink: float = 1.0) -> np.ndarray:
         """Rings (n, 8, 2) round the ground that these frames show."""
-        return carried(onto_ground(self.stances[numbers]), self._hulls[numbers] * shrink)
+        return carried(onto_ground(self.stances[numbers]), self._frames["hull"][numbers] * shrink)
 
-    def within(self, box_m: np.ndarray) -> np.ndarray:
+    def rims_m(self, numbers: np.ndarray, stances: np.ndarray | None = None) -> np.ndarray:
+        """Rings (n, 8, 2) just outside these frames, where they are or at other stances."""
+        stances = self.stances[numbers] if stances is None else stances
+        return carried(onto_ground(stances), self._frames["rim"][numbers])
+
+    def within(self, box_m: np.ndarray = _EVERYWHERE) -> np.ndarray:
         """The frames that may reach into a west, south, east and north."""
-        return np.flatnonzero(
-            ((self.boxes_m[:, :2] < box_m[2:]) & (self.boxes_m[:, 2:] > box_m[:2])).all(axis=1)
-        )
+        west, south, east, north = self.boxes_m.T
+        return np.flatnonzero((west < box_m[2]) & (south < box_m[3]) & (east > box_m[0]) & (north > box_m[1]))
 
     def reach_m(self, fix: Fix) -> tuple[float, np.ndarray]:
         """From a fix to the nearest frame's, and the width and height of the box round them all."""
-        offsets_m = self._fixes[:, :2] - self.zone.metres(np.array([fix.longitude_deg, fix.latitude_deg]))
-        return float(np.hypot(*offsets_m.T).min()), np.ptp(np.r_[offsets_m, [[0, 0]]], axis=0)
+        place_m = self.zone.metres(np.array([fix.longitude_deg, fix.latitude_deg]))
+        east, north = (np.append(self._frames["fix"][:, i] - place_m[i], 0) for i in (0, 1))
+        return float((east**2 + north**2)[:-1].min() ** 0.5), np.array([np.ptp(east), np.ptp(north)])
 
-    def add(self, snap: Snap, scene: Scene, version: int) -> np.ndarray:
-        """Take a new frame, and return the numbers of those that have moved."""
+    def add(self, snap: Snap, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+        """Take a new frame. Returns the frames that have moved, and those that it has given a heading."""
         number, headed = len(self), np.empty(0, int)
         if snap.fix.yaw_rad is None and number:
-            last = self.snaps[-1].fix
-            yaw_rad = bearing_rad(last, snap.fix)
-            snap = _facing(snap, last.yaw_rad if yaw_rad is None else yaw_rad)
+            yaw_rad = bearing_rad(last := self.snaps[-1].fix, snap.fix)
+            snap = snap.facing(last.yaw_rad if yaw_rad is None else yaw_rad)
         if snap.fix.yaw_rad is not None:
-            headed = self._head_earlier(snap.fix.yaw_rad)
-        self.snaps.append(snap)
-        self.numbers[snap.id], stance = number, snap.fix.stance(self.zone)
-        self._fixes, self.stances = np.r_[self._fixes, [stance]], np.r_[self.stances, [stance]]
-        self._hulls, self._rims = np.r_[self._hulls, [snap.hull]], np.r_[self._rims, [_rim(snap)]]
-        self.boxes_m, self.errors_m = np.r_[self.boxes_m, np.empty((1, 4))], np.r_[self.errors_m, 0]
-        self.gsds_m = np.r_[self.gsds_m, self._gsd_m(number)]
+            # These were taken before the camera first moved.
+            for earlier in (headed := np.flatnonzero(~self._frames["is_headed"])).tolist():
+                self._change(earlier, self.snaps[earlier].facing(snap.fix.yaw_rad))
+                self.stances[earlier] = self._frames["fix"][earlier]
+        self._append(snap)
         self._store.all(
             "INSERT INTO frames (number, id, about) VALUES (?, ?, ?)", number, snap.id, SNAP.dump_json(snap)
         )
-
-        # Green is never resampled to match another band, and shows plants against soil.
-        look = ties.Look.of(scene.pixels[position(scene.bands, "green") or 0], scene.valid, snap.lens)
-        np.savez(saved := io.BytesIO(), **vars(look))
-        self._store.all("INSERT INTO looks VALUES (?, ?)", number, saved.getvalue())
-        look = self.look(number)
-        others = {other: self.look(other) for other in self._neighbours(number)}
-        found: dict[int, ties.Tie | None] = {}
-        threads.each(lambda other: found.update({other: ties.tie(look, others[other])}), others)
-        if not any(found.values()):
-            found = {other: ties.tie_by_blobs(look, others[other]) for other in list(others)[:2]}
-        for other, tie in sorted(found.items()):
-            if tie:
-                self._store.all(
-                    "INSERT INTO ties VALUES (?, ?, ?, ?)", number, other, tie.rays.tobytes(), tie.error_rad
-                )
-                self._store.all("UPDATE frames SET ties = ties + 1 WHERE number IN (?, ?)", number, other)
-        return self._adjust(min([max(number + 1 - WINDOW, 0), *headed]), 3, version)
+        self._tie(number, scene)
+        moved = np.arange(min([max(number + 1 - WINDOW, 0), *headed]), len(self))
+        list(self._adjust(moved, self.stances, *_LIVE))
+        return moved, headed
 
     def retire(self, number: int) -> None:
         """Free a frame's id, and cover no ground with it. Its ties still hold its neighbours together."""
-        self.snaps[number] = snap = replace(self.snaps[number], id=f"\0{number}", hull=((0.0, 0.0),) * 8)
-        self._hulls[number] = 0
+        del self.numbers[self.snaps[number].id]
+        self._change(number, replace(self.snaps[number], id=f"\0{number}", hull=((0.0, 0.0),) * 8))
+
+    def settle(self) -> Iterator[None]:
+        """Adjust every frame afresh, so that the result depends on the frames alone. It may be left off."""
+        return self._adjust(np.arange(len(self)), self._frames["fix"], *_FINAL)
+
+    def _append(self, snap: Snap) -> None:
+        if (number := len(self)) == len(self._room):
+            self._room = np.concatenate([self._room, self._room])
+        self.snaps.append(snap)
+        self.numbers[snap.id] = number
+        self._show(number + 1)
+        self._describe(number)
+        self.stances[number] = self._frames["fix"][number]
+
+    def _show(self, count: int) -> None:
+        self._frames = frames = self._room[:count]
+        self.stances, self.errors_m, self.boxes_m = frames["stance"], frames["error_m"], frames["box_m"]
+        self.gsds_m, self.optics = frames["gsd_m"], frames["optics"]
+
+    def _change(self, number: int, snap: Snap) -> None:
+        self.snaps[number] = snap
+        self._describe(number)
         self._store.all(
             "UPDATE frames SET id = ?, about = ? WHERE number = ?", snap.id, SNAP.dump_json(snap), number
         )
 
-    def settle(self, version: int) -> None:
-        """Adjust every frame afresh, so that the result depends on the frames alone."""
-        self.stances = self._fixes.copy()
-        self._adjust(0, 20, version)
-
-    def _adjust(self, first: int, rounds: int, version: int) -> np.ndarray:
-        free = np.arange(first, len(self))
-        rows = self._store.all(
-            "SELECT one, other, rays, error FROM ties WHERE one >= ? ORDER BY one, other", first
+    def _describe(self, number: int) -> None:
+        snap, own = self.snaps[number], self._frames[number]
+        fix, lens, rim = snap.fix, snap.lens, 1.02 * view.rays(snap.lens, view.rim_px(snap.shape))
+        own["fix"], own["errors"], own["gsd_m"] = (
+            fix.stance(self.zone),
+            fix.errors(),
+            fix.height_m / lens.focal_px[0],
         )
-        sizes = np.ones(len(free))
-        if rows:
-            pairs = np.array([row[:2] for row in rows])
-            involved = np.union1d(free, pairs)
-            fixes, is_free = [self.snaps[number].fix for number in involved], involved >= first
-            network = Network(
-                self._fixes[involved],
-                np.array([fix.errors() for fix in fixes]),
-                np.array([fix.is_borrowed for fix in fixes]),
-                np.searchsorted(involved, pairs),
-                np.frombuffer(b"".join(row[2] for row in rows)).reshape(len(rows), 2, -1, 2),
-                np.array([row[3] for row in rows]),
-            )
-            start = self.stances[involved]
-            headed = network.headed(start, is_free)
-            is_turned = np.cos(headed[:, YAW] - start[:, YAW]) < 0.97
-            start[is_turned] = headed[is_turned]
-            stances, misfits = network.adjusted(start, is_free, rounds)
-            stances = stances[is_free]
-            is_sound = self._are_sound(free, stances)
-            self.stances[free] = np.where(is_sound[:, None], stances, self._fixes[free])
-            groups = replace(network, pairs=network.pairs[misfits < _FALSE_TIE]).groups()
-            sizes = np.where(is_sound, np.bincount(groups)[groups][is_free], 1)
-        strays_m = np.hypot(*(self.stances[free, :2] - self._fixes[free, :2]).T)
-        for number, size, stray_m in zip(free, sizes, strays_m, strict=True):
-            snap = self.snaps[number]
-            error_m = snap.fix.error_m(view.spread(snap.lens, snap.shape), min(int(size), _MOST_AVERAGED))
-            self.errors_m[number] = math.hypot(error_m, max(0, stray_m - 2 * snap.fix.position_error_m))
-        self._bound(free)
+        own["is_borrowed"], own["is_headed"] = fix.is_borrowed, fix.yaw_rad is not None
+        own["optics"] = *lens.focal_px, *lens.centre_px, *lens.distortion, (rim**2).sum(axis=1).max()
+        own["rim"], own["hull"] = rim, snap.hull
+
+    def _tie(self, number: int, scene: Scene) -> None:
+        # Green is never resampled to match another band, and shows plants against soil.
+        green = scene.pixels[position(scene.bands, "green") or 0]
+        look = ties.Look.of(green, scene.valid, self.snaps[number].lens)
+        arrays = [array.tobytes() for array in (look.grey, look.to_pixels, look.corners_px, look.descriptors)]
+        self._store.all("INSERT INTO looks VALUES (?, ?, ?, ?, ?, ?)", number, len(look.grey), *arrays)
+        others, look = {other: self.look(other) for other in self._neighbours(number)}, self.look(number)
+        found: dict[int, ties.Tie | None] = {}
+        threads.each(lambda other: found.update({other: ties.tie(look, others[other])}), others)
+        if not any(found.values()):
+            found = {other: ties.tie_by_blobs(look, others[other]) for other in list(others)[:2]}
+        rows = sorted(
+            (number, other, tie.rays.tobytes(), tie.error_rad) for other, tie in found.items() if tie
+        )
+        self._store.each("INSERT INTO ties VALUES (?, ?, ?, ?)", rows)
         self._store.each(
-            "UPDATE frames SET stance = ?, error_m = ?, version = ? WHERE number = ?",
-            [(self.stances[n].tobytes(), self.errors_m[n], version, n) for n in free.tolist()],
+            "UPDATE frames SET ties = ties + 1 WHERE number IN (?, ?)", [row[:2] for row in rows]
         )
-        return free
-
-    def _are_sound(self, numbers: np.ndarray, stances: np.ndarray) -> np.ndarray:
-        """Whether each stance still looks at the ground, and at about as much of it as its fix does."""
-        sizes = [
-            np.ptp(carried(onto_ground(each), self._rims[numbers]), axis=1).max(axis=1)
-            for each in (stances, self._fixes[numbers])
-        ]
-        return (stances[:, HEIGHT] > 0) & (sizes[0] < 4 * sizes[1]) & (sizes[1] < 4 * sizes[0])
 
     def _neighbours(self, number: int) -> list[int]:
         """The frames to try tying one to: the last, and then those of other passes that overlap it most."""
-        apart_m = np.hypot(*(self._fixes[:number, :2] - self._fixes[number, :2]).T)
-        near = np.r_[np.argsort(apart_m, kind="stable")[:24], number]
-        grounds = shapely.convex_hull(
-            shapely.multipoints(carried(onto_ground(self._fixes[near]), self._hulls[near]))
-        )
-        shares = shapely.area(shapely.intersection(grounds[:-1], grounds[-1])) / max(grounds[-1].area, 1e-9)
+        fixes = self._frames["fix"]
+        apart = (fixes[:number, 0] - fixes[number, 0]) ** 2 + (fixes[:number, 1] - fixes[number, 1]) ** 2
+        near = np.append(np.argsort(apart)[:24], number)
+        outlines_m = carried(onto_ground(fixes[near]), self._frames["hull"][near])
+        grounds = shapely.convex_hull(shapely.linestrings(outlines_m))
+        shared_m2 = shapely.area(shapely.intersection(grounds[:-1], grounds[-1]))
+        least_m2 = _LEAST_OVERLAP * grounds[-1].area
+        ranked = [int(near[i]) for i in np.argsort(-shared_m2, kind="stable") if shared_m2[i] > least_m2]
         # The last frame is tried whatever its fix says, since a wrong height hides an overlap.
         chosen = [number - 1] if number else []
-        ranked = [int(near[i]) for i in np.argsort(-shares, kind="stable") if shares[i] > _LEAST_OVERLAP]
         for least_apart in (3, 1):
             for other in ranked:
                 if all(abs(other - taken) >= least_apart for taken in chosen):
                     chosen.append(other)
         return chosen[:_TIES_A_FRAME]
 
-    def _head_earlier(self, yaw_rad: float) -> np.ndarray:
-        """Give a heading to the frames that were taken before the camera first moved."""
-        numbers = np.flatnonzero(np.isnan(self.boxes_m[:, 0]))
-        for number in numbers.tolist():
-            self.snaps[number] = snap = _facing(self.snaps[number], yaw_rad)
-            self._fixes[number] = self.stances[number] = snap.fix.stance(self.zone)
-            self._store.all("UPDATE frames SET about = ? WHERE number = ?", SNAP.dump_json(snap), number)
-        return numbers
+    def _adjust(
+        self, free: np.ndarray, start: np.ndarray, most_steps: int, least_rad: float
+    ) -> Iterator[None]:
+        """Move the latest frames, from their `start`. Yields between steps, and writes after the last."""
+        rows = self._store.all(
+            "SELECT one, other, rays, error FROM ties WHERE one >= ? ORDER BY one, other", free[0]
+        )
+        if not rows:
+            self._move(free, start[free], np.ones(len(free), int))
+            return
+        pairs = np.array([row[:2] for row in rows])
+        involved = np.union1d(free, pairs)
+        frames, is_free, stances = self._frames[involved], involved >= free[0], start[involved]
+        network = Network(
+            frames["fix"],
+            frames["errors"],
+            frames["is_borrowed"],
+            np.searchsorted(involved, pairs),
+            np.frombuffer(b"".join(row[2] for row in rows)).reshape(len(rows), 2, -1, 2),
+            np.array([row[3] for row in rows]),
+        )
+        if frames["is_borrowed"].any():
+            headed = network.headed(stances, is_free)
+            is_turned = np.cos(headed[:, YAW] - stances[:, YAW]) < 0.97
+            stances[is_turned] = headed[is_turned]
+        for stride_rad in islice(network.improved(stances, is_free), most_steps):
+            if stride_rad < least_rad:
+                break
+            yield
+        groups = network.groups(network.misfits(stances) < _FALSE_TIE)
+        self._move(free, stances[is_free], np.bincount(groups)[groups][is_free])
+
+    def _move(self, numbers: np.ndarray, stances: np.ndarray, group_sizes: np.ndarray) -> None:
+        fixes = self._frames["fix"][numbers]
+        # A stance must still look at the ground, and at about as much of it as its fix does.
+        size_m, fixed_m = (
+            np.ptp(self.rims_m(numbers, each), axis=1).max(axis=1) for each in (stances, fixes)
+        )
+        is_sound = (stances[:, HEIGHT] > 0) & (size_m < 4 * fixed_m) & (fixed_m < 4 * size_m)
+        self.stances[numbers] = stances = np.where(is_sound[:, None], stances, fixes)
+        averaged = np.where(is_sound, np.minimum(group_sizes, _MOST_AVERAGED), 1).tolist()
+        strays_m = np.hypot(*(stances[:, :2] - fixes[:, :2]).T).tolist()
+        rows = []
+        for number, stance, count, stray_m in zip(numbers.tolist(), stances, averaged, strays_m, strict=True):
+            self.errors_m[number] = error_m = self.snaps[number].error_m(count, stray_m)
+            rows.append((stance.tobytes(), stance[HEIGHT], error_m, number))
+        self._bound(numbers)
+        with self._store.change():
+            columns = f"stance = ?, height_m = ?, error_m = ?, version = {self._store.version}"
+            self._store.each(f"UPDATE frames SET {columns} WHERE number = ?", rows)
 
     def _bound(self, numbers: np.ndarray) -> None:
-        rims_m = carried(onto_ground(self.stances[numbers]), self._rims[numbers] * 1.02)
-        self.boxes_m[numbers] = np.c_[rims_m.min(axis=1), rims_m.max(axis=1)]
-        self.boxes_m[[number for number in numbers if self.snaps[number].fix.yaw_rad is None]] = np.nan
+        rims_m = self.rims_m(numbers)
+        boxes_m = np.hstack([rims_m.min(axis=1), rims_m.max(axis=1)])
+        self.boxes_m[numbers] = np.where(self._frames["is_headed"][numbers, None], boxes_m, np.nan)
 
-    def _gsd_m(self, number: int) -> float:
-        return self.snaps[number].fix.height_m / self.snaps[number].lens.focal_px[0]
-
-    def _look(self, number: int) -> ties.Look:
-        with np.load(
-            io.BytesIO(self._store.one("SELECT arrays FROM looks WHERE frame = ?", number))
-        ) as arrays:
-            return ties.Look(**arrays)
-
-
-def _rim(snap: Snap) -> np.ndarray:
-    return view.rays(snap.lens, view.rim_px(snap.shape))
-
-
-def _facing(snap: Snap, yaw_rad: float | None) -> Snap:
-    return replace(snap, fix=replace(snap.fix, yaw_rad=yaw_rad))
+    def _read_look(self, number: int) -> ties.Look:
+        ((_, rows, grey, lens, corners, marks),) = self._store.all(
+            "SELECT * FROM looks WHERE frame = ?", number
+        )
+        return ties.Look(
+            np.frombuffer(grey, np.uint8).reshape(rows, -1),
+            np.frombuffer(lens).reshape(3, 3),
+            np.frombuffer(corners).reshape(-1, 2),
+            np.frombuffer(marks, np.uint8).reshape(-1, 32),
+        )

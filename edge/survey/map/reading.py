@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import shapely
 
 from edge.errors import InputError
-from edge.geo import view
-from edge.geo.view import HEIGHT, Zone, carried, onto_ground
+from edge.geo.view import Zone, carried, onto_ground
 from edge.place import Grid
 from edge.survey.map import blocks, plants, tiles
-from edge.survey.map.layout import SNAP
-from edge.survey.map.store import HAS_RESULTS, Store
+from edge.survey.map.snap import SNAP
+from edge.survey.map.store import HAS_RESULTS, NEW_GROUND, Store
 from edge.survey.map.tiles import Sheet
 from edge.survey.outputs import MAP, SUMMARY
 
@@ -24,7 +24,6 @@ from edge.survey.outputs import MAP, SUMMARY
 FURTHER = "map-"
 MAX_READ_PIXELS = 8192**2
 _MOST_FAILURES = 200
-_PICTURE_PX = (96, 768)
 
 #: Longitudes and latitudes.
 Ring = list[tuple[float, float]]
@@ -113,7 +112,7 @@ class SurveyMap:
     def is_current(self) -> bool:
         """Whether all the new ground of the frames in `track` has been drawn."""
         with self.opened() as store:
-            return not store.one("SELECT 1 FROM stale WHERE is_urgent LIMIT 1")
+            return not store.one("SELECT 1 FROM stale WHERE need = ? LIMIT 1", NEW_GROUND)
 
     @property
     def flight(self) -> str:
@@ -131,8 +130,7 @@ class SurveyMap:
     @property
     def grid(self) -> Grid:
         """North up, in UTM. Its origin is fixed, so rows and columns may be negative."""
-        west_m, north_m, gsd_m = self.fact("sheet")
-        return Grid(self.zone.crs_wkt, (gsd_m, 0, west_m, 0, -gsd_m, north_m))
+        return Grid(self.zone.crs_wkt, Sheet(*self.fact("sheet")).transform)
 
     @property
     def bounds_px(self) -> tuple[int, int, int, int]:
@@ -141,18 +139,21 @@ class SurveyMap:
             return tiles.bounds_px(store)
 
     def read(self, layer: str, rows: slice, columns: slice, step: int = 1) -> np.ndarray:
-        """A window of `classes`, `confidence`, `ndvi` or `colour`, thinned by a power of two."""
-        if layer not in blocks.LAYERS or step < 1 or step & (step - 1):
-            raise InputError(f"The layers are {', '.join(blocks.LAYERS)}, and a step is a power of two.")
-        if (
-            not 0
-            < len(range(rows.start, rows.stop, step)) * len(range(columns.start, columns.stop, step))
-            <= MAX_READ_PIXELS
-        ):
+        """Every `step`th pixel of a window of `classes`, `confidence`, `ndvi`, or `colour` as RGBA."""
+        if layer not in blocks.LAYERS or step < 1:
+            raise InputError(f"The layers are {', '.join(blocks.LAYERS)}, and a step is 1 or more.")
+        height, width = (len(range(each.start, each.stop, step)) for each in (rows, columns))
+        if not 0 < height * width <= MAX_READ_PIXELS:
             raise InputError(f"A window has 1 to {MAX_READ_PIXELS:,} pixels. Take a larger step.")
         with self.opened() as store:
-            values = blocks.layer(tiles.read(store, rows, columns, blocks.LAYERS[layer], step), layer)
-            return values * np.float32(np.nan) if layer == "ndvi" and not store.fact("has_ndvi") else values
+            window = (slice(each.start, each.stop, step) for each in (rows, columns))
+            pixels = tiles.read(store, layer, *window) if layer != "ndvi" or store.fact("has_ndvi") else None
+        pixels = blocks.blank(height, width, len(blocks.LAYERS[layer])) if pixels is None else pixels
+        return (
+            cv2.merge(list(blocks.layer(pixels, layer)))
+            if layer == "colour"
+            else blocks.layer(pixels, layer)[0]
+        )
 
     def changed(self, since_version: int = 0) -> np.ndarray:
         """The left, top, right and bottom of each tile that has changed."""
@@ -163,12 +164,14 @@ class SurveyMap:
     def plants(self, since_version: int = 0) -> list[Plant]:
         """Every plant, or those that have come, changed or gone since a version."""
         with self.frozen() as own, own.opened() as store:
-            found = plants.select(store, "version > ?1 AND (?1 OR NOT is_gone) ORDER BY id", since_version)
+            found = plants.changed(store, since_version)
             zone, names = own.zone, store.fact("model")["classes"]
-        corners_m = plants.boxes_m(found)[:, [0, 1, 2, 1, 2, 3, 0, 3, 0, 1]].reshape(-1, 2)
+        found = found if since_version else found[~found["is_gone"]]
+        found = found[np.argsort(found["id"])]
+        corners_m = found["box_m"][:, [0, 1, 2, 1, 2, 3, 0, 3, 0, 1]].reshape(-1, 2)
         outlines, places = (
             zone.degrees(corners_m).reshape(-1, 5, 2).tolist(),
-            zone.degrees(plants.places_m(found)).tolist(),
+            zone.degrees(found["place_m"]).tolist(),
         )
         rows = found[["id", "kind", "score", "area_m2", "error_m", "sightings", "is_gone"]].tolist()
         return [
@@ -188,28 +191,6 @@ class SurveyMap:
                 rows, places, outlines, strict=True
             )
         ]
-
-    def picture(self, plant_id: int) -> np.ndarray:
-        """A plant and its surroundings, as (row, column, RGB): a detection in its best frame, or the map."""
-        with self.opened() as store:
-            if not len(found := plants.select(store, "id = ?", plant_id)):
-                raise InputError(f"The map has no plant {plant_id}.")
-            plant, sheet, frame = found[0], Sheet(*store.fact("sheet")), None
-            box_m = plants.boxes_m(found).reshape(2, 2)
-            middle_px, side_px = sheet.pixels(box_m.mean(axis=0)), np.ptp(box_m, axis=0).max() / sheet.gsd_m
-            if plant["sightings"]:
-                frame = int(plant["frame"])
-                ((about, stance),) = store.all("SELECT about, stance FROM frames WHERE number = ?", frame)
-                lens = SNAP.validate_json(about).lens
-                middle_px = view.pixels(lens, np.array([plant["ray_x"], plant["ray_y"]]))
-                side_px *= (
-                    sheet.gsd_m * lens.focal_px[0] / (np.frombuffer(stance)[HEIGHT] - plant["height_m"])
-                )
-            half = int(max(1.5 * side_px, _PICTURE_PX[0]) / 2)
-            step = 1 << (2 * half // _PICTURE_PX[1]).bit_length()
-            columns, rows = (slice(int(middle) - half, int(middle) + half) for middle in middle_px)
-            pixels = tiles.read(store, rows, columns, blocks.LAYERS["colour"], step, frame)
-        return np.ascontiguousarray(blocks.layer(pixels, "colour")[..., :3])
 
     def track(self, since_version: int = 0) -> list[Viewed]:
         """The frames in the order they came, or those that have come or moved since a version."""
@@ -241,8 +222,8 @@ class SurveyMap:
             model, gsd_m = store.fact("model"), store.fact("sheet")[2] / store.fact("stretch")
             names, is_detector = model["classes"], model["task"] == "detect"
             pixels, sources = np.array(store.fact("pixels", [0] * len(names))), store.fact("sources", {})
-            frames = store.all(f"SELECT error_m, stance, ties, state FROM frames WHERE {HAS_RESULTS}")
-            heights_m = [np.frombuffer(stance)[HEIGHT] for _, stance, _, _ in frames]
+            frames = store.all(f"SELECT error_m, height_m, ties, state FROM frames WHERE {HAS_RESULTS}")
+            heights_m = [row[1] for row in frames]
             counts = zip(names, store.fact("counts"), strict=True)
             summary = {
                 "task": model["task"],

@@ -6,6 +6,8 @@ many levels, and the level at which a box's pixels agree best is its own. Boxes 
 place, and come from different frames, are one plant.
 """
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 import shapely
@@ -30,24 +32,42 @@ _SAME_PLANT = 0.55
 _CUT_WEIGHT, _FULL_VIEW = 0.02, 0.85
 
 
-def keep(store: Store, layout: Layout, number: int, found: Detections) -> None:
-    snap, boxes = layout.snaps[number], found.boxes_px.astype(float)
-    seen, size = np.zeros(len(found), SIGHTING), np.array(snap.shape[::-1])
-    seen["rays"] = view.rays(snap.lens, boxes[:, [0, 1, 0, 3, 2, 3, 2, 1]]).reshape(-1, 4, 2)
-    seen["kind"], seen["score"], seen["height_m"] = found.classes, found.scores, np.nan
-    seen["is_cut"] = ((boxes[:, :2] < size * 0.005) | (boxes[:, 2:] > size * 0.995)).any(axis=1)
+def keep(store: Store, layout: Layout, number: int, found: Detections | None) -> None:
+    """Store a frame's boxes in place of any that it had, and find the plants on its ground again."""
+    seen = np.zeros(len(found or ()), SIGHTING)
+    if found:
+        snap, boxes = layout.snaps[number], found.boxes_px.astype(float)
+        size = np.array(snap.shape[::-1])
+        seen["rays"] = view.rays(snap.lens, boxes[:, [0, 1, 0, 3, 2, 3, 2, 1]]).reshape(-1, 4, 2)
+        seen["kind"], seen["score"], seen["height_m"] = found.classes, found.scores, np.nan
+        seen["is_cut"] = ((boxes[:, :2] < size * 0.005) | (boxes[:, 2:] > size * 0.995)).any(axis=1)
     store.all("REPLACE INTO sightings VALUES (?, ?)", number, seen.tobytes())
+    # The last frame's foremost boxes are in no earlier one.
+    for each in range(max(number - 1, 0), number + 1):
+        _measure(store, layout, each, afresh=False)
+    if not np.isnan(box_m := layout.boxes_m[[number]]).any():
+        new, old = _merged(store, layout, layout.within(box_m[0])), plants.near(store, box_m)
+        is_replaced, is_kept = (plants.lie_within(np.tile(each["place_m"], 2), box_m) for each in (old, new))
+        plants.succeed(store, layout.stances, old, is_replaced, new[is_kept])
 
 
-def of_frame(store: Store, number: int) -> np.ndarray:
-    return np.frombuffer(
-        store.one("SELECT boxes FROM sightings WHERE frame = ?", number) or b"", SIGHTING
-    ).copy()
+def everywhere(store: Store, layout: Layout) -> Iterator[np.ndarray]:
+    """All of the map's plants. They come in the last of many short steps."""
+    for number in range(len(layout)):
+        with store.change():
+            _measure(store, layout, number, afresh=True)
+        yield plants.joined([])
+    yield _merged(store, layout, layout.within())
 
 
-def measure(store: Store, layout: Layout, number: int, afresh: bool = True) -> None:
+def _of_frame(store: Store, number: int) -> np.ndarray:
+    boxes = store.one("SELECT boxes FROM sightings WHERE frame = ?", number)
+    return np.frombuffer(bytearray(boxes or b""), SIGHTING)
+
+
+def _measure(store: Store, layout: Layout, number: int, afresh: bool) -> None:
     """Find the heights of a frame's boxes, or of those that have none."""
-    seen = of_frame(store, number)
+    seen = _of_frame(store, number)
     if (wanted := afresh | np.isnan(seen["height_m"])).any():
         seen["height_m"][wanted] = _heights_m(layout, number, seen["rays"][wanted])
         store.all("REPLACE INTO sightings VALUES (?, ?)", number, seen.tobytes())
@@ -57,7 +77,7 @@ def grounded(store: Store, layout: Layout, numbers: np.ndarray) -> tuple[np.ndar
     """These frames' sightings with every height filled in, each one's frame, and its corners on the map."""
     from scipy.spatial import KDTree
 
-    parts = [of_frame(store, number) for number in numbers.tolist()]
+    parts = [_of_frame(store, number) for number in numbers.tolist()]
     seen, frames = (
         np.concatenate([np.zeros(0, SIGHTING), *parts]),
         np.repeat(numbers, [len(part) for part in parts]),
@@ -77,14 +97,14 @@ def grounded(store: Store, layout: Layout, numbers: np.ndarray) -> tuple[np.ndar
     return seen, frames, lifted(stances[:, None], hidden_m, seen["height_m"][:, None])
 
 
-def merged(store: Store, layout: Layout, numbers: np.ndarray) -> np.ndarray:
+def _merged(store: Store, layout: Layout, numbers: np.ndarray) -> np.ndarray:
     """The plants that these frames saw."""
     seen, frames, corners_m = grounded(store, layout, numbers)
     if not len(seen):
-        return np.zeros(0, plants.PLANT)
+        return plants.joined([])
     middles_m, sides_m = corners_m.mean(axis=1), _sides_m(corners_m)
     reaches_m = np.maximum(_SAME_PLANT * sides_m, 0.005 * layout.stances[frames, HEIGHT])
-    groups = _grouped(np.c_[middles_m, seen["kind"] * 1e6], reaches_m, frames)
+    groups = _grouped(np.c_[middles_m, seen["kind"] * plants.KINDS_APART], reaches_m, frames)
     weights = (
         seen["score"]
         * np.where(seen["is_cut"], _CUT_WEIGHT, 1)
@@ -101,10 +121,11 @@ def merged(store: Store, layout: Layout, numbers: np.ndarray) -> np.ndarray:
     scores = np.zeros(len(best))
     np.maximum.at(scores, groups, seen["score"])
     found = plants.made(
-        layout,
-        points_m,
-        np.c_[points_m - side_m[:, None] / 2, points_m + side_m[:, None] / 2],
-        frames[best],
+        layout.stances,
+        layout.errors_m,
+        frame=frames[best],
+        place_m=points_m,
+        box_m=np.c_[points_m - side_m[:, None] / 2, points_m + side_m[:, None] / 2],
         kind=seen["kind"][best],
         score=scores,
         area_m2=side_m**2,
@@ -121,7 +142,7 @@ def _are_in_full_view(store: Store, layout: Layout, found: np.ndarray) -> list[b
     """Whether some whole frame shows each place well. It then overrules a scrap at another frame's edge."""
     whole = np.array(store.all("SELECT number FROM frames WHERE state = 'whole'"), int)
     answers = []
-    for place_m, height_m in zip(plants.places_m(found), found["height_m"], strict=True):
+    for place_m, height_m in zip(found["place_m"], found["height_m"], strict=True):
         near = np.intersect1d(layout.within(np.tile(place_m, 2)), whole)
         views_m = lifted(layout.stances[near, None], layout.outlines_m(near, _FULL_VIEW), height_m)
         answers.append(bool(len(near) and shapely.contains_xy(shapely.polygons(views_m), *place_m).any()))

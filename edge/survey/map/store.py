@@ -22,32 +22,35 @@ sqlite3.register_adapter(np.int64, int)
 FORMAT = 1
 #: A frame is `placed`, then perhaps `sketched`, then `whole`; or `withdrawn`, if it fails.
 HAS_RESULTS = "state IN ('sketched', 'whole')"
+#: Why a tile is stale, from the least pressing `need` to the most.
+BETTER_VIEW, MOVED, NEW_GROUND = range(3)
 
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE outcomes (id TEXT PRIMARY KEY, status TEXT, message TEXT, is_mapped INTEGER, is_lesson INTEGER);
 CREATE TABLE frames (
-    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, about TEXT NOT NULL, stance BLOB, drawn BLOB,
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, about TEXT NOT NULL, stance BLOB, height_m REAL,
     error_m REAL, ties INTEGER NOT NULL DEFAULT 0, state TEXT NOT NULL DEFAULT 'placed', version INTEGER
 );
 CREATE INDEX frames_by_version ON frames (version);
-CREATE TABLE looks (frame INTEGER PRIMARY KEY, arrays BLOB);
+CREATE TABLE looks (
+    frame INTEGER PRIMARY KEY, rows INTEGER, grey BLOB, lens BLOB, corners BLOB, marks BLOB
+);
 CREATE TABLE ties (one INTEGER, other INTEGER, rays BLOB, error REAL, PRIMARY KEY (one, other));
 CREATE TABLE blocks (frame INTEGER, row INTEGER, col INTEGER, pixels BLOB, PRIMARY KEY (frame, row, col));
 CREATE TABLE sightings (frame INTEGER PRIMARY KEY, boxes BLOB);
-CREATE TABLE stale (row INTEGER, col INTEGER, is_urgent INTEGER, PRIMARY KEY (row, col)) WITHOUT ROWID;
+CREATE TABLE stale (
+    row INTEGER, col INTEGER, need INTEGER, frame INTEGER, PRIMARY KEY (row, col)
+) WITHOUT ROWID;
 CREATE TABLE tiles (
-    row INTEGER, col INTEGER, version INTEGER, x0 INTEGER, y0 INTEGER, x1 INTEGER, y1 INTEGER,
+    row INTEGER, col INTEGER, version INTEGER, worst REAL, x0 INTEGER, y0 INTEGER, x1 INTEGER, y1 INTEGER,
     counts BLOB, small BLOB, pixels BLOB, PRIMARY KEY (row, col)
 );
 CREATE INDEX tiles_by_version ON tiles (version, row, col, x0, y0, x1, y1);
 CREATE TABLE plants (
-    id INTEGER PRIMARY KEY, kind INTEGER, score REAL, area_m2 REAL, x_m REAL, y_m REAL,
-    west_m REAL, south_m REAL, east_m REAL, north_m REAL, height_m REAL, error_m REAL, sightings INTEGER,
-    frame INTEGER, ray_x REAL, ray_y REAL, is_gone INTEGER, version INTEGER
+    east INTEGER, north INTEGER, version INTEGER, records BLOB, PRIMARY KEY (east, north)
 );
-CREATE INDEX plants_by_place ON plants (x_m, y_m);
 CREATE INDEX plants_by_version ON plants (version);
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -66,7 +69,7 @@ class Store:
                 raise InputError(f"{path} is in format {found}; this Swath reads format {FORMAT}.")
             if writes:
                 self._db.executescript("PRAGMA page_size=16384; PRAGMA journal_mode=WAL" if not found else "")
-                self._db.executescript("PRAGMA synchronous=NORMAL;" + ("" if found else _SCHEMA))
+                self._db.executescript("PRAGMA secure_delete=OFF;" + ("" if found else _SCHEMA))
         except BaseException:
             self.close()
             raise
@@ -93,20 +96,13 @@ class Store:
     def note(self, **facts: Any) -> None:
         self.each("REPLACE INTO facts VALUES (?, ?)", [(name, json.dumps(v)) for name, v in facts.items()])
 
-    def copy_finished(self, path: Path, with_frames: bool) -> None:
+    def copy_finished(self, path: Path) -> None:
         """Copy what readers need, to a file that can be read where nothing can be written."""
         with closing(sqlite3.connect(path)) as copy:
             copy.executescript(_SCHEMA)
         self.all("ATTACH ? AS copy", path.absolute().as_uri())
         try:
-            for table in (
-                "facts",
-                "outcomes",
-                "frames",
-                "tiles",
-                "plants",
-                *(["blocks"] if with_frames else []),
-            ):
+            for table in ("facts", "outcomes", "frames", "tiles", "plants"):
                 self.all(f"INSERT INTO copy.{table} SELECT * FROM main.{table}")
             self.all("REPLACE INTO copy.facts VALUES ('written', ?)", str(self.version))
         finally:
@@ -117,13 +113,16 @@ class Store:
         return self.fact("version", 0)
 
     @contextmanager
-    def change(self, durably: bool = False) -> Iterator[int]:
-        """Yield the map's next version. `durably` puts it, and all before it, beyond a power cut."""
+    def change(self, durably: bool = False) -> Iterator[None]:
+        """Make the map's next version. `durably` puts it, and all before it, beyond a power cut."""
+        if self._db.in_transaction:
+            yield
+            return
         self.all(f"PRAGMA synchronous={'FULL' if durably else 'NORMAL'}")
         with self._db:
             self.all("BEGIN IMMEDIATE")
-            self.note(version=(version := self.version + 1))
-            yield version
+            self.note(version=self.version + 1)
+            yield
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

@@ -1,0 +1,105 @@
+"""A segmenter's plants: the patches of its targets on the map."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from edge import threads
+from edge.survey import patches
+from edge.survey.map import plants, tiles
+from edge.survey.map.blocks import SIDE_PX
+from edge.survey.map.layout import Layout
+from edge.survey.map.store import Store
+from edge.survey.map.tiles import Place, Sheet
+
+#: Patches are sought this far round the tiles that changed, in windows of at most so many tiles.
+_MARGIN_PX, _MOST_TILES = 96, 32
+
+
+def refresh(store: Store, layout: Layout, changed: list[Place]) -> None:
+    """Find the patches again on and round these tiles."""
+    model, sheet = store.fact("model"), Sheet(*store.fact("sheet"))
+    changed_px = np.array(_boxes_px(np.array(changed)))
+    windows_px = changed_px + _MARGIN_PX * np.array([-1, -1, 1, 1])
+    found: dict[int, patches.Patches] = {}
+
+    def trace(window: int) -> None:
+        left, top, right, bottom = windows_px[window].tolist()
+        part = tiles.class_map(store, slice(top, bottom), slice(left, right))
+        found[window] = patches.find(part, model["targets"], store.fact("min_patch_px"))
+
+    threads.each(trace, range(len(windows_px)))
+    new, windows = _plants(store, layout, [(found[i], window[:2]) for i, window in enumerate(windows_px)])
+    changed_m, insides_m = sheet.box_m(changed_px), sheet.box_m(windows_px + np.array([0.5, 0.5, -0.5, -0.5]))
+    is_whole = (
+        np.c_[new["box_m"][:, :2] > insides_m[windows, :2], new["box_m"][:, 2:] < insides_m[windows, 2:]]
+    ).all(axis=1)
+    # Windows overlap, and a patch belongs to the first that holds all of it.
+    is_kept = is_whole.copy()
+    for window in range(1, len(windows_px)):
+        is_kept[windows == window] &= ~plants.lie_within(new["box_m"][windows == window], insides_m[:window])
+    old = plants.near(store, insides_m)
+    is_replaced = plants.lie_within(old["box_m"], insides_m)
+    # A patch that runs out of its window is known in part. It stands for itself only if no other does.
+    standing = old[~is_replaced & ~old["is_gone"] & plants.meet(old["box_m"], changed_m)]
+    for i in np.flatnonzero(~is_whole & plants.meet(new["box_m"], changed_m)).tolist():
+        rivals = plants.joined([standing, new[is_kept & (windows != windows[i])]])
+        is_rival = (rivals["kind"] == new["kind"][i]) & ~plants.lie_within(
+            rivals["box_m"], insides_m[windows[i]]
+        )
+        is_kept[i] = not plants.meet(rivals["box_m"][is_rival], new["box_m"][i]).any()
+    plants.succeed(store, layout.stances, old, is_replaced, new[is_kept])
+
+
+def everywhere(store: Store, layout: Layout) -> Iterator[np.ndarray]:
+    """All of the map's patches, a strip at a time."""
+    model, (left, top, _, bottom) = store.fact("model"), tiles.bounds_px(store)
+    tracer = patches.Tracer(model["classes"], model["targets"], store.fact("min_patch_px"))
+    rows_left = bottom - top
+    for start, strip in tiles.strips(store):
+        rows_left -= len(strip.classes)
+        found = tracer.add(strip, last=not rows_left, left=start)
+        yield _plants(store, layout, [(found, np.array([left, top]))])[0]
+
+
+def _boxes_px(places: np.ndarray) -> list[np.ndarray]:
+    """Small boxes that hold these tiles, and not many others."""
+    box_px = tiles.box_px(places)
+    size = (box_px[2:] - box_px[:2])[::-1] // SIDE_PX
+    if size.prod() <= min(_MOST_TILES, 2 * len(places)):
+        return [box_px]
+    along = places[:, size.argmax()]
+    is_first = along < along.min() + size.max() // 2
+    return _boxes_px(places[is_first]) + _boxes_px(places[~is_first])
+
+
+def _plants(
+    store: Store, layout: Layout, parts: list[tuple[patches.Patches, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The plants of some windows' patches, given each window's top left corner; and each plant's window."""
+    from scipy.spatial import KDTree
+
+    sheet, columns = Sheet(*store.fact("sheet")), []
+    for found, corner_px in parts:
+        firsts = found.ring_starts[found.patch_starts[:-1]]
+        boxes_px = np.hstack(
+            [end.reduceat(found.corners_px, firsts) + corner_px for end in (np.minimum, np.maximum)]
+        )
+        columns.append((boxes_px, found.centres_px + corner_px, found.classes, found.scores, found.areas_px))
+    boxes_px, centres_px, kinds, scores, areas_px = map(np.concatenate, zip(*columns, strict=True))
+    windows = np.repeat(np.arange(len(parts)), [len(found) for found, _ in parts])
+    if not len(windows):
+        return plants.joined([]), windows
+    boxes_m, places_m = sheet.box_m(boxes_px), sheet.metres(centres_px)
+    near = layout.within(np.concatenate([boxes_m[:, :2].min(axis=0), boxes_m[:, 2:].max(axis=0)]))
+    near = near if len(near) else np.arange(len(layout))
+    return plants.made(
+        layout.stances,
+        layout.errors_m,
+        frame=near[KDTree(layout.stances[near, :2]).query(places_m)[1]],
+        place_m=places_m,
+        box_m=boxes_m,
+        kind=kinds,
+        score=scores,
+        area_m2=areas_px * (sheet.gsd_m / store.fact("stretch")) ** 2,
+    ), windows
