@@ -48,7 +48,8 @@ def from_bytes(data: bytes, spec: Spec, missing: float | None = None) -> Trained
         forest = booster.get("gbtree", booster)["model"]
         if "c" in learner.get("feature_types", ()):
             raise InputError("The model has categorical inputs, and a pixel's features are all numbers.")
-        _require_trees(forest)
+        counts = learner["learner_model_param"]
+        _require_trees(forest, max(int(counts["num_class"]), int(counts.get("num_target", 1))))
         parallel = int(forest["gbtree_model_param"].get("num_parallel_tree", 0))
         version = ".".join(map(str, document["version"]))
         old_vectors = any(_is_old_vector_tree(tree) for tree in forest["trees"])
@@ -78,18 +79,18 @@ def from_legacy_binary(path: Path, spec: Spec) -> Trained:
     return replace(trained, predict=predict, against=against)
 
 
-def _require_trees(forest: dict) -> None:
+def _require_trees(forest: dict, outputs: int) -> None:
     """XGBoost follows these numbers unchecked, so a wrong one would end the process with no message."""
-    for number, tree in enumerate(forest["trees"]):
-        count = len(tree["parents"])
-        left, right, parents = (
-            np.asarray(tree[key]) for key in ("left_children", "right_children", "parents")
-        )
-        in_range = all(
-            ((nodes >= 0) & (nodes < count)).all() for nodes in (left[left != -1], right[left != -1])
-        )
-        if tree["id"] != number or not in_range or (parents[1:] < 0).any() or (parents[1:] >= count).any():
-            raise InputError("The model is damaged: its branches do not form trees.")
+    trees = forest["trees"]
+    indices = [(forest["tree_info"], outputs), (forest.get("iteration_indptr", []), len(trees) + 1)]
+    for tree in trees:
+        left, right = np.asarray(tree["left_children"]), np.asarray(tree["right_children"])
+        indices += [
+            (nodes, len(left)) for nodes in (left[left != -1], right[left != -1], tree["parents"][1:])
+        ]
+    in_range = all(np.min(nodes) >= 0 and np.max(nodes) < count for nodes, count in indices if len(nodes))
+    if not in_range or [tree["id"] for tree in trees] != list(range(len(trees))):
+        raise InputError("The model is damaged: its branches do not form trees.")
 
 
 def _is_old_vector_tree(tree: dict) -> bool:

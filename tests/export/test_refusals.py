@@ -157,6 +157,7 @@ def test_files_that_are_not_whole_models(swath, plot, tmp_path):
         (light.model_to_string().replace("left_child=", "left_child=9999").encode(), "damaged"),
         (light.model_to_string().replace("num_leaves=", "num_leaves=-", 1).encode(), "damaged"),
         (light.model_to_string().replace("feature_infos=", "feature_infos=none ").encode(), "damaged"),
+        (booster.save_raw("json").replace(b'"tree_info":[0', b'"tree_info":[38'), "damaged"),
         (booster.save_raw("json").replace(b'"id":0', b'"id":1', 1), "damaged"),
         (booster.save_raw("json").replace(b"2147483647,0,", b"2147483647,-1,", 1), "damaged"),
         (booster.save_raw("json").replace(b'"split_indices":[', b'"split_indices":[99', 1), "damaged"),
