@@ -1,6 +1,5 @@
 """What the crew's commands share."""
 
-import math
 import os
 import sys
 import threading
@@ -9,18 +8,10 @@ from typing import Any
 import click
 
 from edge.cli import options
+from edge.cli.planning import Between
 
 #: The module that makes the files which the map page offers.
 DOWNLOADS = "edge.products.downloads"
-
-
-class Within(click.FloatRange):
-    """A range that NaN is not in."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if math.isnan(number := super().convert(value, param, ctx)):
-            self.fail(f"{value} is not a number.", param, ctx)
-        return number
 
 
 folder = click.argument("folder", metavar="DIR", type=options.EXISTING)
@@ -34,13 +25,13 @@ choice = options.together(
     click.option(
         "--min-patch",
         "min_patch_m2",
-        type=Within(0, 1e9),
+        type=Between(0, 1e9),
         default=0.0,
         metavar="M²",
         help="Leave out finds with less area, in square metres.",
     ),
     click.option(
-        "--min-score", type=Within(0, 1), default=0.0, metavar="SCORE", help="Leave out weaker finds."
+        "--min-score", type=Between(0, 1), default=0.0, metavar="SCORE", help="Leave out weaker finds."
     ),
     click.option("--only-confirmed", is_flag=True, help="Leave out what was not confirmed on the map page."),
 )

@@ -1,4 +1,4 @@
-"""Writing a training table or tiles a batch at a time, as CSV or as NumPy's .npz."""
+"""Writing tables: a training table or tiles a batch at a time, and small CSVs for people."""
 
 import csv
 import io
@@ -14,20 +14,19 @@ import numpy as np
 import orjson
 
 from edge.files import written_aside
-from edge.products.labels.csvs import as_text
 
 #: `X` and `y`, and where each came from: `polygon`, `image`, `row` and `column`.
 Batch = Mapping[str, np.ndarray]
-_ORIGIN = ("polygon", "image", "row", "column")
+ORIGIN = ("polygon", "image", "row", "column")
 
 
 def write_csv(path: Path, batches: Iterable[Batch], names: Sequence[str], classes: Sequence[str]) -> None:
     """Each number has the fewest digits that give its float32 back. A missing one is an empty cell."""
     class_cells = [_cells([name]) for name in classes]
     with written_aside(path) as aside, aside.open("wb") as file:
-        file.write(_cells(["class", "label", *_ORIGIN, *names]) + b"\n")
+        file.write(_cells(["class", "label", *ORIGIN, *names]) + b"\n")
         for batch in batches:
-            origins = _lines(np.stack([batch[name] for name in ("y", *_ORIGIN)], axis=1))
+            origins = _lines(np.stack([batch[name] for name in ("y", *ORIGIN)], axis=1))
             rows = zip(batch["y"].tolist(), origins, _lines(batch["X"]), strict=True)
             file.writelines(b"%b,%b,%b\n" % (class_cells[y], origin, values) for y, origin, values in rows)
 
@@ -57,15 +56,21 @@ def write_npz(path: Path, batches: Iterable[Batch], whole: Mapping[str, Sequence
 
 
 def write_records(path: Path, records: Sequence[Mapping[str, Any]]) -> None:
-    """A small CSV with a row for each record."""
+    """A CSV with a row for each record. Without a byte order mark, Excel garbles `pōhutukawa`."""
     headings = list(dict.fromkeys(heading for record in records for heading in record))
-    rows: list[list] = [headings, *([record.get(heading) for heading in headings] for record in records)]
-    path.write_bytes(b"".join(_cells(row) + b"\n" for row in rows))
+    rows: list[Iterable] = [headings, *(map(record.get, headings) for record in records)]
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(map(_as_text, row) for row in rows)
 
 
-def _cells(row: Iterable[Any]) -> bytes:
-    csv.writer(line := io.StringIO()).writerow(as_text(c) if isinstance(c, str) else c for c in row)
-    return line.getvalue().removesuffix("\r\n").encode(errors="backslashreplace")
+def _cells(row: Iterable[str]) -> bytes:
+    csv.writer(line := io.StringIO()).writerow(map(_as_text, row))
+    return line.getvalue().removesuffix("\r\n").encode()
+
+
+def _as_text(cell: Any) -> Any:
+    """A user's words, kept from becoming a formula when a spreadsheet opens them."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 def _lines(table: np.ndarray) -> list[bytes]:

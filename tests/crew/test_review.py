@@ -142,7 +142,7 @@ def test_a_single_photo_with_a_pose_is_shown_where_its_plants_are_said_to_be(swa
     )
     with finished.opened(tmp_path, pictures=False) as survey:
         shown_px = survey.layers["classes"].to_px(
-            shapely.get_coordinates(shapely.centroid(survey.finds.outlines))
+            shapely.get_coordinates(shapely.centroid(survey.finds.outlines.shapes()))
         )
     found = [
         one["properties"] for one in json.loads((tmp_path / "detections.geojson").read_bytes())["features"]

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from edge.cli import crew, options
+from edge.cli.planning import Between
 
-_METRES = crew.Within(0, 1000)
+_METRES = Between(0, 1000)
 
 
 @click.command()
@@ -25,7 +26,7 @@ _METRES = crew.Within(0, 1000)
 @click.option(
     "--grid",
     "grid_m",
-    type=crew.Within(0.01, 1000),
+    type=Between(0.01, 1000),
     default=1.0,
     show_default=True,
     metavar="METRES",
@@ -33,7 +34,7 @@ _METRES = crew.Within(0, 1000)
 )
 @click.option(
     "--rate",
-    type=crew.Within(1e-6, 1e9),
+    type=Between(1e-6, 1e9),
     metavar="RATE",
     help="The rate in treated cells.  [default: 1 for on, and 0 for off]",
 )

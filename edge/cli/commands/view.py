@@ -28,13 +28,13 @@ def command(
     """
     from edge.service.credentials import Credentials
     from edge.service.page import hosting
-    from edge.survey.review import live, shelf
+    from edge.survey.review import finished, shelf
 
     keys = Credentials.read(credentials) if credentials else None
     if imagery:
         with shelf.opened(folder, imagery):
             pass
-    elif not live.is_daemons(folder) and not shelf.surveys_in(folder):
+    elif not finished.is_daemons(folder) and not shelf.surveys_in(folder):
         shelf.locate(folder)
     with hosting.listening(listen, keys) as listener:
         address = hosting.url(listener, keys)

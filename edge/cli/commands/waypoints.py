@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from edge.cli import crew, options
+from edge.cli.planning import Between
 
 
 @click.command()
@@ -15,14 +16,14 @@ from edge.cli import crew, options
 )
 @click.option(
     "--start",
-    type=options.CommaList(crew.Within(-180, 180)),
+    type=options.CommaList(Between(-180, 180)),
     metavar="LAT,LON",
     help="Where the route starts and ends.  [default: where the flight began]",
 )
 @click.option(
     "--merge",
     "merge_m",
-    type=crew.Within(0, 1000),
+    type=Between(0, 1000),
     default=2.0,
     show_default=True,
     metavar="METRES",
@@ -33,7 +34,7 @@ from edge.cli import crew, options
 @click.option(
     "--height",
     "height_m",
-    type=crew.Within(1, 1000),
+    type=Between(1, 1000),
     metavar="METRES",
     help="A flight plan's height.  [default: the survey's]",
 )
@@ -47,7 +48,7 @@ from edge.cli import crew, options
 @click.option(
     "--hold",
     "hold_s",
-    type=crew.Within(0, 600),
+    type=Between(0, 600),
     default=2.0,
     show_default=True,
     metavar="SECONDS",

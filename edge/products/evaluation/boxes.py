@@ -20,6 +20,9 @@ from edge.products.labels import SHAPE_SUFFIXES, Labels, Reading, files_for, ras
 from edge.results import NO_DATA
 from edge.sensors.inputs import Flags
 
+#: A centre on a target's very edge is a hit, though its coordinates were rounded on their way to the file.
+_ROUNDING_PX = 0.01
+
 
 @dataclass(frozen=True)
 class Scoring:
@@ -69,14 +72,15 @@ def against_targets(runs: Sequence[Run], truth: Path, reading: Reading, scoring:
             raise InputError(
                 f"{truth} marks targets with points. Say how near a hit is, as in --buffer 0.6m."
             )
-        boxes, found, scores = run.detections()
-        boxes, found, scores = (array[scores >= scoring.min_score] for array in (boxes, found, scores))
+        found = run.detections()
+        found = found[found.scores >= scoring.min_score]
         best, matched = np.full(len(targets), -np.inf), np.zeros(len(targets), bool)
         for kind in range(len(classes)):
-            own, mine = np.flatnonzero(kinds == kind), np.flatnonzero(found == kind)
-            hits = shapely.STRtree(targets[own]).query(shapely.centroid(boxes[mine]), "dwithin", buffer_px)
-            np.maximum.at(best, own[hits[1]], scores[mine[hits[0]]])
-            matched[own] = _matched(boxes[mine], targets[own], scoring.iou)
+            own, mine = np.flatnonzero(kinds == kind), found[found.classes == kind]
+            tree = shapely.STRtree(targets[own])
+            hits = tree.query(shapely.points(mine.points), "dwithin", buffer_px + _ROUNDING_PX)
+            np.maximum.at(best, own[hits[1]], mine.scores[hits[0]])
+            matched[own] = _matched(mine.boxes, tree, scoring.iou)
             hit, true = (len(np.unique(side)) for side in hits[::-1])
             counts[kind] += len(own), len(mine), hit, len(mine) - true, matched[own].sum()
         image = images[i] if images else scoring.image
@@ -118,12 +122,13 @@ def _rates(counts: np.ndarray, has_points: bool) -> dict[str, Any]:
     }
 
 
-def _matched(boxes: np.ndarray, targets: np.ndarray, least_iou: float) -> np.ndarray:
+def _matched(boxes: np.ndarray, targets: shapely.STRtree, least_iou: float) -> np.ndarray:
     """Which targets get a box, when each box in turn takes the free target that it overlaps most."""
-    taken, tree, bounds = np.zeros(len(targets), bool), shapely.STRtree(targets), shapely.bounds(targets)
-    for box, corners in zip(boxes, shapely.bounds(boxes), strict=True):
-        near = np.sort(tree.query(box))
-        if len(near := near[~taken[near]]):
-            iou = overlaps(corners, bounds[near])
-            taken[near[iou.argmax()]] = iou.max() >= least_iou
+    box, target = targets.query(shapely.box(*boxes.T))
+    iou = overlaps(boxes[box], shapely.bounds(targets.geometries)[target])
+    order = np.lexsort((target, -iou, box))
+    taken, latest = np.zeros(len(targets), bool), -1
+    for i, j in np.column_stack([box, target])[order[iou[order] >= least_iou]].tolist():
+        if i != latest and not taken[j]:
+            taken[j], latest = True, i
     return taken

@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
-import orjson
-import shapely
 
 from edge.errors import InputError
-from edge.geo.vectors import Vectors
-from edge.place import Grid
+from edge.geo.area import Ground
 from edge.products.canvas import Canvas, Window
 from edge.products.labels.rasters import ClassRaster
 from edge.survey import outputs
+from edge.survey.review import finished
+from edge.survey.review.finds import Finds
 
 
 @dataclass(frozen=True)
@@ -37,21 +36,12 @@ class Run:
                     f"{path} is not a result of `swath run`. Give its folder, or its classes.tif."
                 )
             return cls(path, raster.canvas, raster.names, (), raster)
-        try:
-            summary = orjson.loads((folder / outputs.SUMMARY).read_bytes())
+        with finished.parsed(folder / outputs.SUMMARY) as summary:
             name = PureWindowsPath(summary.get("input") or folder.resolve().name).stem
             classes, targets = tuple(summary["classes"]), tuple(summary["targets"])
             if summary["task"] == "detect":
-                grid = summary["grid"] and Grid(
-                    summary["grid"]["crs_wkt"], tuple(summary["grid"]["transform"])
-                )
-                return cls(
-                    folder, Canvas(name, (summary["height"], summary["width"]), grid), classes, targets
-                )
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{folder / outputs.SUMMARY} is not as `swath run` wrote it ({error!r})."
-            ) from None
+                canvas = Canvas(name, (summary["height"], summary["width"]), finished.grid_of(summary))
+                return cls(folder, canvas, classes, targets)
         raster = ClassRaster.of(folder / outputs.CLASSES)
         return cls(folder, replace(raster.canvas, name=name), classes, targets, raster)
 
@@ -63,23 +53,12 @@ class Run:
         with self.raster.reading(self.canvas, {i: i for i in range(len(self.classes))}) as read:
             yield read
 
-    def detections(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each detection's outline in pixels, its class and its score, best first."""
-        path, grid = self.path / outputs.DETECTIONS, self.canvas.grid
-        try:
-            features = orjson.loads(path.read_bytes())["features"]
-            features.sort(key=lambda feature: -feature["properties"]["score"])
-            found = [feature["properties"] for feature in features]
-            classes = np.array([self.classes.index(one["class"]) for one in found], int)
-            rings = [
-                f["geometry"]["coordinates"] if grid else f["properties"]["outline_px"] for f in features
-            ]
-            outlines = np.array([shapely.Polygon(ring[0]) for ring in rings], object)
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is not as `swath run` wrote it ({error!r}).") from None
-        if grid:
-            outlines = Vectors(path, outlines, {}, "EPSG:4326").in_pixels(grid, self.canvas.shape)
-        return outlines, classes, np.array([one["score"] for one in found])
+    def detections(self) -> Finds:
+        """The boxes in the image's pixels, best first."""
+        ground = Ground.of(self.canvas.grid, self.canvas.shape)
+        to_px = finished.to_pixels_of(ground) if ground else np.asarray
+        found = Finds.read(self.path / outputs.DETECTIONS, self.classes, to_px, in_degrees=bool(ground))
+        return found[found.prominent(by_score=True)]
 
 
 def find(paths: Sequence[Path]) -> list[Run]:
@@ -88,8 +67,8 @@ def find(paths: Sequence[Path]) -> list[Run]:
     for path in dict.fromkeys(paths):
         holds_many = path.is_dir() and not (path / outputs.SUMMARY).exists()
         inside = [file.parent for file in sorted(path.rglob(outputs.SUMMARY))] if holds_many else []
-        finished = [one for one in inside if not any(part[0] == "." for part in one.relative_to(path).parts)]
-        runs += map(Run.of, finished or [path])
+        shown = [one for one in inside if not any(part[0] == "." for part in one.relative_to(path).parts)]
+        runs += map(Run.of, shown or [path])
     for run in runs:
         if (run.classes, not run.raster) != (runs[0].classes, not runs[0].raster):
             raise InputError(f"{runs[0].path} and {run.path} are of different models. Evaluate them apart.")

@@ -1,10 +1,7 @@
-"""Putting an export's files in place together, and never over a result or an input."""
+"""Checking an export's name, so that it never replaces a result or an input."""
 
-import os
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from edge.errors import InputError
 from edge.survey import outputs
@@ -26,20 +23,3 @@ def check(paths: Iterable[Path], folder: Path, inputs: Iterable[Path | None], ov
             raise InputError(f"{path} is one of this command's inputs. Choose another name.")
         if not overwrite:
             raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
-
-
-@contextmanager
-def staged(folder: Path, earlier: Iterable[Path]) -> Iterator[Path]:
-    """Yield a hidden folder to fill. On success its files take the place of the `earlier` ones."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".", suffix=".part", dir=folder) as stage:
-        yield Path(stage)
-        for file in (files := list(Path(stage).iterdir())):
-            # The memory stick is pulled out next.
-            with file.open("rb+") as opened:
-                os.fsync(opened)
-        for path in earlier:
-            path.unlink(missing_ok=True)
-            outputs.remove_sidecars(path)
-        for file in files:
-            file.replace(folder / file.name)

@@ -1,6 +1,5 @@
 """Where to spray: a grid of cells, each treated, clean, excluded or not surveyed."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,27 +9,24 @@ import cv2
 import numpy as np
 import shapely
 from rasterio import Affine
-from rasterio.features import rasterize
 
-from edge.errors import InputError, LimitError
-from edge.geo import vectors
+from edge.errors import InputError
+from edge.products.field.cells import Cells
 from edge.products.field.choice import Choice
 from edge.survey.review import words
 from edge.survey.review.finds import Finds
-from edge.survey.review.plane import Box, Plane, around
+from edge.survey.review.layers import Layer
+from edge.survey.review.plane import Plane
 from edge.survey.review.survey import Survey
 
 OUTSIDE, CLEAN, TREATED, EXCLUDED, UNSURVEYED = range(5)
-MAX_CELLS = 200_000_000
 #: Taken for a map that does not say how well it is placed: a drone's GNSS with no ground control.
 ASSUMED_ERROR_M = 2.5
 #: A position error is one standard error. A buffer of only that would miss a plant too often.
 ERRORS_A_BUFFER = 2
-#: Coverage is sampled at up to this many places along each side of a cell.
-_SAMPLES = 4
-_BLOCK_CELLS = 512
 #: An exclusion file this far from the survey has the wrong coordinates, or is the wrong file.
 _FARTHEST_M = 20_000
+_CHECK = "Check that it is of the same site, that its CRS is right, and that longitude comes before latitude."
 
 
 @dataclass(frozen=True)
@@ -60,18 +56,18 @@ def prescribe(survey: Survey, treatment: Treatment) -> Prescription:
     plane, size_m = survey.placed(), treatment.grid_m
     finds, left_out, notes = treatment.choice.of(survey)
     fence = _boundary(treatment.boundary, survey) if treatment.boundary else None
-    grid = _Grid(fence.bounds if fence else survey.bounds, size_m)
+    grid = Cells(fence.bounds if fence else survey.bounds, size_m)
     errors_m = np.nan_to_num(finds.errors_m, nan=ASSUMED_ERROR_M)
     buffers_m = ERRORS_A_BUFFER * errors_m
     if treatment.buffer_m is not None:
         buffers_m[:] = treatment.buffer_m
-    near, under = grid.touched(_grown(finds.outlines, buffers_m, size_m)), grid.cells_of(finds.points)
+    near, under = grid.near(finds, buffers_m), grid.under(finds.points)
 
-    seen = _seen(survey, grid)
+    seen = grid.seen(_coverage(survey), survey.pixel_size)
     if fence:
-        field = rasterize([fence], grid.shape, transform=grid.to_metres, dtype="uint8").view(bool)
+        field = grid.covered([fence], touched=False)
     else:
-        field = _filled((seen >= 50) | (near & (seen > 0)) | grid.touched(survey.gaps))
+        field = _filled((seen >= 50) | (near & (seen > 0)) | grid.covered(survey.gaps))
         field[under] = True
     # A cell on the field's edge is always cut by it, and that is no hole in the survey.
     inner = cv2.erode(field.view(np.uint8), np.ones((3, 3), np.uint8), borderValue=[0]).view(bool)
@@ -80,7 +76,7 @@ def prescribe(survey: Survey, treatment: Treatment) -> Prescription:
     cells[unseen] = TREATED if treatment.spray_unsurveyed else UNSURVEYED
     cells[near] = TREATED
     for path in treatment.exclude:
-        if not (barred := grid.touched(_exclusions(path, plane, treatment.setback_m)) & field).any():
+        if not (barred := grid.covered(_exclusions(path, plane, treatment.setback_m)) & field).any():
             notes.append(f"Nothing in {path.name} touches the field, so it excludes nothing.")
         cells[barred] = EXCLUDED
     cells[~field] = OUTSIDE
@@ -133,59 +129,13 @@ def lines(record: dict[str, Any]) -> list[str]:
     return told + record["notes"]
 
 
-class _Grid:
-    """Square cells that cover a box of the plane."""
-
-    def __init__(self, box: Box, size_m: float) -> None:
-        west, south, east, north = box
-        if (count := ((east - west) / size_m + 1) * ((north - south) / size_m + 1)) > MAX_CELLS:
-            raise LimitError(
-                f"A {size_m:g} m grid over this field has {count:,.0f} cells, and the limit is "
-                f"{MAX_CELLS:,}. Give a larger --grid."
-            )
-        rows, columns = (max(math.ceil(side / size_m - 1e-3), 1) for side in (north - south, east - west))
-        self.shape, self.size_m, self.corner_m = (rows, columns), size_m, np.array([[west, north]])
-        self.to_metres = Affine(size_m, 0, west, 0, -size_m, north)
-
-    def touched(self, shapes: Sequence[shapely.Geometry] | np.ndarray) -> np.ndarray:
-        if not len(shapes):
-            return np.zeros(self.shape, bool)
-        cells = rasterize(shapes, self.shape, transform=self.to_metres, all_touched=True, dtype="uint8")
-        return cells.view(bool)
-
-    def cells_of(self, points_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and columns of the points that lie on the grid."""
-        places = np.floor((points_m - self.corner_m) / (self.size_m, -self.size_m)).astype(int)
-        columns, rows = places[((places >= 0) & (places < self.shape[::-1])).all(axis=1)].T
-        return rows, columns
-
-
-def _grown(shapes: np.ndarray, distances_m: np.ndarray | float, size_m: float) -> np.ndarray:
-    """Buffers that are never too small. An outline that follows pixels is slow to buffer until smoothed."""
-    slack_m = np.minimum(np.asarray(distances_m) / 4, size_m / 20)
-    # Arcs are drawn as chords, which fall short by this much.
-    grown = shapely.buffer(shapely.simplify(shapes, slack_m), (distances_m + slack_m) * 1.01, quad_segs=8)
-    return np.where(slack_m > 0, grown, shapes)
-
-
-def _seen(survey: Survey, grid: _Grid) -> np.ndarray:
-    """The percentage of each cell that was surveyed."""
-    if not (layer := survey.coverage):
+def _coverage(survey: Survey) -> Layer:
+    if not survey.coverage:
         raise InputError(
             "The detector's imagery is needed, to tell which ground was surveyed. "
             + " ".join(note.partition(". ")[2] for note in survey.notes)
         )
-    seen, samples = np.zeros(grid.shape, np.uint8), min(math.ceil(grid.size_m / survey.pixel_size), _SAMPLES)
-    for top in range(0, grid.shape[0], _BLOCK_CELLS):
-        for left in range(0, grid.shape[1], _BLOCK_CELLS):
-            block = seen[top : top + _BLOCK_CELLS, left : left + _BLOCK_CELLS]
-            rows, columns = block.shape
-            box = around(
-                grid.corner_m + np.array([[left, -top], [left + columns, -top - rows]]) * grid.size_m
-            )
-            sampled = layer.seen(box, (rows * samples, columns * samples)).view(np.uint8) * np.uint8(100)
-            block[:] = cv2.resize(sampled, (columns, rows), interpolation=cv2.INTER_AREA)
-    return seen
+    return survey.coverage
 
 
 def _filled(cells: np.ndarray) -> np.ndarray:
@@ -197,6 +147,8 @@ def _filled(cells: np.ndarray) -> np.ndarray:
 
 def _read(path: Path, plane: Plane) -> np.ndarray:
     """A file's shapes on the plane. A closed line counts as a polygon."""
+    from edge.geo import vectors
+
     if (found := vectors.read(path)).shapeless:
         # Going on could spray the very dam that the file was meant to protect.
         raise InputError(f"{path} has features whose shapes cannot be read. Mend them, or delete them.")
@@ -221,10 +173,8 @@ def _exclusions(path: Path, plane: Plane, setback_m: float) -> np.ndarray:
         raise InputError(f"Nothing in {path} lies within {_FARTHEST_M // 1000} km of the survey. {_CHECK}")
     if not setback_m and (shapely.area(shapes) == 0).any():
         raise InputError(f"{path} holds lines or points. Say how far to keep from them with --setback.")
-    return _grown(shapes, setback_m, 1.0)
-
-
-_CHECK = "Check that it is of the same site, that its CRS is right, and that longitude comes before latitude."
+    # Arcs are drawn as chords, which fall short by under 1%.
+    return shapely.buffer(shapes, setback_m * 1.01, quad_segs=8) if setback_m else shapes
 
 
 def _cautions(treatment: Treatment, finds: Finds, record: dict[str, Any]) -> list[str]:

@@ -1,12 +1,14 @@
 """The stops of a route over a survey's finds, in the order to visit them."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
-import shapely
+from scipy.spatial import cKDTree
 
 from edge.errors import InputError, LimitError
+from edge.products.field import tour
 from edge.products.field.choice import Choice
 from edge.survey.review import words
 from edge.survey.review.finds import VERDICTS, Finds
@@ -38,27 +40,22 @@ class Route:
 
 
 def plan(survey: Survey, visit: Visit) -> Route:
-    from edge.products.field import tour
-
     plane = survey.placed()
     finds, left_out, notes = visit.choice.of(survey)
     if not len(finds):
         raise InputError(" ".join([f"{survey.folder} has no find to visit.", *notes]))
     finds = finds[finds.prominent(survey.is_detection)]
-    leaders = _leaders(finds, visit.merge_m)
-    stops = np.unique(leaders)[: visit.most]
-    if len(stops) > MAX_STOPS:
-        raise LimitError(
-            f"The route has {len(stops):,} stops, and the limit is {MAX_STOPS:,}. Give --most or --merge."
-        )
-    left_out["past_most"] = int((leaders > stops[-1]).sum())
+    leaders = _leaders(finds, visit.merge_m, min(visit.most or MAX_STOPS, MAX_STOPS))
+    stops, left_out["past_most"] = np.flatnonzero(leaders == np.arange(len(finds))), int((leaders < 0).sum())
+    if left_out["past_most"] and len(stops) != visit.most:
+        raise LimitError(f"The route has over {MAX_STOPS:,} stops, the limit. Give --most or --merge.")
     if left_out["past_most"]:
         notes.append(f"{left_out['past_most']:,} more lie beyond --most {visit.most}.")
     start_m = _start(survey, visit, finds.points[stops])
     stops = stops[tour.shortest(np.vstack([start_m, finds.points[stops]]))[1:] - 1]
     path_m = np.vstack([start_m, finds.points[stops], start_m])
     legs_m, degrees = np.hypot(*np.diff(path_m, axis=0).T), plane.degrees(path_m, wrapped=True).round(8)
-    counts, areas_m2 = np.bincount(leaders), np.bincount(leaders, finds.areas)
+    counts, areas_m2 = (np.bincount(leaders + 1, weights)[1:] for weights in (None, finds.areas))
     rows = [
         {
             "stop": number,
@@ -97,14 +94,20 @@ def lines(record: dict[str, Any]) -> list[str]:
     ]
 
 
-def _leaders(finds: Finds, reach_m: float) -> np.ndarray:
-    """For each find, the one at which the crew stops for it: the first of its class that is within reach."""
-    leaders, points = np.full(len(finds), -1), shapely.points(finds.points)
-    tree = shapely.STRtree(points)
-    for i in range(len(finds)):
-        if leaders[i] < 0:
-            near = tree.query(points[i], "dwithin", reach_m)
-            leaders[near[(leaders[near] < 0) & (finds.classes[near] == finds.classes[i])]] = leaders[i] = i
+def _leaders(finds: Finds, reach_m: float, most: int) -> np.ndarray:
+    """For each find, the one at which the crew stops for it: the first of its class that is within reach.
+
+    That is -1 for those left after `most` stops.
+    """
+    # A third axis keeps the classes out of each other's reach.
+    places = np.column_stack([finds.points, finds.classes.astype(float) * 2 * (reach_m + 1)])
+    tree, leaders = (
+        cKDTree(places, leafsize=32, compact_nodes=False, balanced_tree=False),
+        np.full(len(finds), -1),
+    )
+    for i in islice((i for i, leader in enumerate(leaders.data) if leader < 0), most):
+        near = np.array(tree.query_ball_point(places[i], reach_m))
+        leaders[near[leaders[near] < 0]] = i
     return leaders
 
 

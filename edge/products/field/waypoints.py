@@ -1,6 +1,5 @@
 """A route's file: GPX, KML or CSV for a crew on foot, and a QGroundControl plan or QGC WPL for a drone."""
 
-import codecs
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -63,8 +62,6 @@ def write(path: Path, route: Route, flying: Flying | None = None) -> None:
             aside.write_text((_plan if suffix == ".plan" else _wpl)(route, flying), encoding="ascii")
         elif suffix == ".csv":
             tables.write_records(aside, route.stops)
-            # Without the mark, a spreadsheet garbles names such as pōhutukawa.
-            aside.write_bytes(codecs.BOM_UTF8 + aside.read_bytes())
         else:
             markup.write(aside, _gpx(route) if suffix == ".gpx" else _kml(route))
 

@@ -16,6 +16,7 @@ from edge.products import plots
 from edge.products.field import delivery, markup
 from edge.products.field.prescription import OUTSIDE, TREATED, UNSURVEYED, Prescription, lines
 from edge.sensors import geotiff
+from edge.survey import outputs
 
 SUFFIXES = (".shp", ".zip", ".geojson", ".json", ".kml", ".tif", ".tiff")
 NO_RATE = -9999.0
@@ -33,7 +34,7 @@ def files_of(path: Path) -> list[Path]:
 def write(path: Path, prescription: Prescription) -> list[Path]:
     """Returns the files written. Unsurveyed ground gets its own, which no sprayer will take for zones."""
     suffix = path.suffix.lower()
-    with delivery.staged(path.parent, files_of(path)) as stage:
+    with outputs.replacing(path.parent, files_of(path)) as stage:
         if suffix in (".tif", ".tiff"):
             _raster(stage / path.name, prescription)
         elif suffix == ".zip":

@@ -2,9 +2,12 @@
 
 import base64
 import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+import orjson
 import shapely
 
 from edge.survey.review import pictures, words
@@ -35,7 +38,7 @@ def main_map(survey: Survey, labelled: np.ndarray) -> dict[str, Any]:
         "track": _path([survey.track], box, closed=False),
         "gaps": _outlines(survey.gaps, box),
         "boxes": [
-            (as_hex(colour), _outlines(boxed.outlines[boxed.classes == i], box))
+            (as_hex(colour), _path(boxed.outlines[boxed.classes == i].rings(), box, closed=True))
             for i, colour in enumerate(survey.colours)
         ],
         "labels": _labels(finds.ids[labelled].tolist(), places),
@@ -51,7 +54,7 @@ def card(survey: Survey, position: int) -> dict[str, Any]:
     picture, box = pictures.close_up(survey, position, _CARD_PX), pictures.close_up_box(survey, position)
     return words.of_find(survey, position) | {
         "picture": None if picture is None else _embedded(picture),
-        "outline": _outlines(survey.finds.outlines[[position]], box),
+        "outline": _outlines([survey.finds.outline(position)], box),
     }
 
 
@@ -80,14 +83,17 @@ def _placed(points: np.ndarray, box: Box) -> np.ndarray:
     return ((points - (box[0], box[3])) * (_SHEET, -_SHEET) / (box[2] - box[0])).round(1)
 
 
-def _outlines(shapes: Any, box: Box) -> str:
-    together = shapely.geometrycollections(list(shapes)) if len(shapes) else shapely.Polygon()
-    return _path(pictures.rings(together, (box[2] - box[0]) / _SHEET), box, closed=True)
+def _outlines(shapes: Sequence[shapely.Geometry], box: Box) -> str:
+    return _path(pictures.rings(shapes, (box[2] - box[0]) / _SHEET), box, closed=True)
 
 
 def _path(lines: list[np.ndarray], box: Box, closed: bool) -> str:
-    numbers = (" ".join(map("{:g}".format, _placed(line, box).ravel())) for line in lines if len(line))
-    return "".join(f"M{line}{'Z' if closed else ''}" for line in numbers)
+    """SVG's path data."""
+    if not (lines := [line for line in lines if len(line)]):
+        return ""
+    numbers = orjson.dumps(_placed(np.concatenate(lines), box).ravel().tolist()).decode()[1:-1].split(",")
+    spans = pairwise(accumulate((2 * len(line) for line in lines), initial=0))
+    return "".join(f"M{' '.join(numbers[start:end])}{'Z' * closed}" for start, end in spans)
 
 
 def _labels(numbers: list[int], places: list[list[float]]) -> list[tuple[float, ...]]:

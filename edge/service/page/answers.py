@@ -31,7 +31,7 @@ def about(survey: Survey) -> dict[str, Any]:
         "origin": plane and [plane.longitude_deg, plane.latitude_deg],
         "metresADegree": plane and plane.metres_a_degree,
         "isDetection": survey.is_detection,
-        "isFinished": survey.summary.get("finished", True),
+        "isFinished": survey.is_finished,
         "nouns": words.nouns(survey),
         "views": pictures.views(survey),
         "tilePx": TILE_PX,
@@ -57,7 +57,7 @@ def marks(survey: Survey) -> dict[str, Any]:
         "ys": finds.points[:, 1].round(2),
         "radii": (np.sqrt(finds.areas) / 2).round(2),
         "track": survey.track.round(2),
-        "gaps": [ring.round(2) for gap in survey.gaps for ring in pictures.rings(gap, 0.05)],
+        "gaps": [ring.round(2) for ring in pictures.rings(survey.gaps, 0.05)],
     }
 
 
@@ -68,7 +68,7 @@ def find(survey: Survey, position: int) -> dict[str, Any]:
         "point": finds.points[position],
         "error": words.length(error_m) if error_m > 0 else None,
         "rings": [
-            ring.round(3) for ring in pictures.rings(finds.outlines[position], (box[2] - box[0]) / 1000)
+            ring.round(3) for ring in pictures.rings([finds.outline(position)], (box[2] - box[0]) / 1000)
         ],
         "box": box,
         "across": words.length(box[2] - box[0]) if survey.plane else None,

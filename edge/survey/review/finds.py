@@ -1,69 +1,94 @@
 """A survey's plants or patches, and what the operator has said of each."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Any
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Literal
 
+import msgspec
 import numpy as np
 import shapely
-from shapely.geometry import shape
+
+from edge.errors import InputError, LimitError
+from edge.survey.review.outlines import Outlines
+from edge.survey.review.plane import Box, Move
 
 UNCHECKED, CONFIRMED, REJECTED = range(3)
 VERDICTS = ("unchecked", "confirmed", "rejected")
+MAX_FILE_BYTES = 2 << 30
+#: Features are decoded this many at a time, since as Python objects they take ten times their file's size.
+_BATCH = 2000
+
+
+class _Corner(msgspec.Struct, array_like=True, gc=False):
+    x: float
+    y: float
+
+
+_Rings = list[list[_Corner]]
+
+
+class _Polygon(msgspec.Struct, gc=False):
+    type: Literal["Polygon"]
+    coordinates: _Rings
+
+
+class _Properties(msgspec.Struct, gc=False, rename={"name": "class"}):
+    name: str
+    score: float
+    id: int | None = None
+    position_error_m: float | None = None
+    outline_px: _Rings | None = None
+
+
+class _Feature(msgspec.Struct, gc=False):
+    properties: _Properties
+    geometry: _Polygon | None
+
+
+class _Collection(msgspec.Struct):
+    features: tuple[msgspec.Raw, ...]  # The garbage collector would go through a list again and again.
 
 
 @dataclass(frozen=True, eq=False)
 class Finds:
     """Arrays with an entry for each find. Positions are on the survey's plane; what is unknown is NaN."""
 
+    outlines: Outlines
     ids: np.ndarray
     classes: np.ndarray  # positions in the survey's classes
     scores: np.ndarray
-    areas: np.ndarray  # m², or pixels for an image with no place on earth
     errors_m: np.ndarray
-    outlines: np.ndarray  # Shapely geometries
+    areas: np.ndarray  # m², or pixels for an image with no place on earth
     points: np.ndarray  # (n, 2), each inside its outline
+    boxes: np.ndarray  # (n, 4): west, south, east and north
     verdicts: np.ndarray
 
     @classmethod
-    def from_features(
-        cls,
-        features: Sequence[Mapping[str, Any]],
-        names: Sequence[str],
-        to_plane: Callable[[np.ndarray], np.ndarray],
-    ) -> "Finds":
-        """From the features of `detections.geojson`. Those with no `id` are numbered from 1."""
-        found = [feature["properties"] for feature in features]
-        shapes = [
-            shape(feature["geometry"] or {"type": "Polygon", "coordinates": one["outline_px"]})
-            for feature, one in zip(features, found, strict=True)
-        ]
-        return cls.of(
-            np.array([one.get("id", number) for number, one in enumerate(found, 1)], np.int64),
-            np.array([names.index(one["class"]) for one in found], np.uint8),
-            np.array([one["score"] for one in found], float),
-            np.array([one.get("position_error_m") for one in found], float),
-            shapely.transform(np.array(shapes, object), to_plane),
-        )
+    def read(cls, path: Path, names: Sequence[str], move: Move, in_degrees: bool) -> "Finds":
+        """Read `detections.geojson`: its outlines in degrees, or else those in pixels, and `move` them.
 
-    @classmethod
-    def of(
-        cls,
-        ids: np.ndarray,
-        classes: np.ndarray,
-        scores: np.ndarray,
-        errors_m: np.ndarray,
-        outlines: np.ndarray,
-    ) -> "Finds":
-        centres = shapely.centroid(outlines)
-        # The centre of a crescent or a ring is not on it.
-        outside = ~shapely.intersects(outlines, centres)
-        centres[outside] = shapely.point_on_surface(outlines[outside])
-        points, unchecked = shapely.get_coordinates(centres), np.zeros(len(ids), np.uint8)
-        if len(points) != len(ids) or not np.isfinite(points).all():
-            raise ValueError("a find has no outline")
-        return cls(ids, classes, scores, shapely.area(outlines), errors_m, outlines, points, unchecked)
+        Features with no `id` are numbered from 1.
+        """
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise LimitError(
+                f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Run the model again with a larger --min-patch."
+            )
+        try:
+            texts, batches = msgspec.json.decode(path.read_bytes(), type=_Collection).features, []
+            for start in range(0, len(texts) or 1, _BATCH):
+                text = b"[%b]" % b",".join(texts[start : start + _BATCH])
+                features = msgspec.json.decode(text, type=list[_Feature])
+                outlines = _outlines(features, move, in_degrees)
+                batches.append((outlines, *_columns(features, names, start), *outlines.measured()))
+        except (msgspec.DecodeError, OverflowError, RecursionError, ValueError) as error:
+            raise InputError(f"{path} is not as Swath wrote it: {error}.") from None
+        verdicts = np.zeros(len(texts), np.uint8)
+        del texts  # and with them the file
+        parts, *columns = zip(*batches, strict=True)
+        return cls(Outlines.joined(parts), *map(np.concatenate, columns), verdicts)  # type: ignore[call-arg]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -71,16 +96,49 @@ class Finds:
     def __getitem__(self, chosen: np.ndarray | slice) -> "Finds":
         return replace(self, **{field.name: getattr(self, field.name)[chosen] for field in fields(self)})
 
-    @cached_property
-    def tree(self) -> shapely.STRtree:
-        return shapely.STRtree(self.outlines)
+    def outline(self, position: int) -> shapely.Polygon:
+        return self.outlines[[position]].shapes()[0]
 
-    def at(self, x: float, y: float, reach: float = 0) -> int | None:
-        """The smallest find at a point, or else the nearest within `reach`."""
-        near = self.tree.query(point := shapely.Point(x, y), "dwithin", reach)
-        order = np.lexsort((self.areas[near], shapely.distance(self.outlines[near], point)))
-        return int(near[order[0]]) if len(near) else None
+    def touching(self, box: Box) -> np.ndarray:
+        """The positions of the finds whose bounds touch a box."""
+        west, south, east, north = self.boxes.T
+        near = np.flatnonzero((south <= box[3]) & (north >= box[1]))
+        return near[(west[near] <= box[2]) & (east[near] >= box[0])]
+
+    def at(self, x: float, y: float) -> int | None:
+        """The smallest find at a point."""
+        near = self.touching((x, y, x, y))
+        near = near[shapely.intersects_xy(self.outlines[near].shapes(), x, y)]
+        return int(near[self.areas[near].argmin()]) if len(near) else None
 
     def prominent(self, by_score: bool) -> np.ndarray:
         """Positions in order of interest: the surest detections, or the largest patches."""
         return np.argsort(-(self.scores if by_score else self.areas), kind="stable")
+
+
+def _outlines(features: list[_Feature], move: Move, in_degrees: bool) -> Outlines:
+    if in_degrees:
+        polygons = [one.geometry.coordinates if one.geometry else [] for one in features]
+    else:
+        polygons = [one.properties.outline_px or [] for one in features]
+    rings = list(chain.from_iterable(polygons))
+    sizes, counts = (np.fromiter(map(len, lists), np.int64, len(lists)) for lists in (rings, polygons))
+    xs, ys = (
+        np.fromiter(map(attrgetter(axis), chain.from_iterable(rings)), float, sizes.sum()) for axis in "xy"
+    )
+    corners = move(np.column_stack([xs, ys]))
+    if not (counts.all() and (sizes >= 4).all() and (np.abs(corners) < 1e9).all()):
+        raise ValueError("a find has no outline")
+    return Outlines.of(corners, sizes, counts)
+
+
+def _columns(features: list[_Feature], names: Sequence[str], before: int) -> list[np.ndarray]:
+    found = [one.properties for one in features]
+    return [
+        np.array(
+            [number if one.id is None else one.id for number, one in enumerate(found, before + 1)], np.int64
+        ),
+        np.array([names.index(one.name) for one in found], np.uint8),
+        np.array([one.score for one in found], float),
+        np.array([one.position_error_m for one in found], float),
+    ]

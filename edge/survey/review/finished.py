@@ -1,6 +1,6 @@
 """Reading an output folder as a survey."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import orjson
 import shapely
+from pyproj import CRS, Transformer
 from shapely.errors import ShapelyError
 from shapely.geometry import shape as from_geojson
 
@@ -18,19 +19,16 @@ from edge.geo.area import Ground, to_pixels
 from edge.geo.view import carried
 from edge.place import Grid
 from edge.sensors import geotiff
-from edge.sensors.inputs import Flags
 from edge.sensors.mosaic import files
 from edge.survey import outputs
-from edge.survey.review import imagery, verdicts
+from edge.survey.review import verdicts
 from edge.survey.review.finds import Finds
 from edge.survey.review.layers import CLASSES, COLOUR, NDVI, Layer, thinned_shape, with_overview
-from edge.survey.review.plane import Plane, around, corners, flipped
+from edge.survey.review.plane import Move, Plane, around, corners, flipped
 from edge.survey.review.survey import Survey
 
-MAX_JSON_BYTES = 1 << 30
+MAX_JSON_BYTES = 256 << 20
 _RASTERS = {CLASSES: outputs.CLASSES, COLOUR: outputs.IMAGERY, NDVI: outputs.NDVI}
-
-Move = Callable[[np.ndarray], np.ndarray]
 
 
 @contextmanager
@@ -47,7 +45,7 @@ def opened(folder: Path, source: Path | None = None, pictures: bool = True) -> I
                 f"No frame could be placed on a map. {why} Each has a folder in {folder / 'unplaced'}."
             )
         shape, names = (int(summary["height"]), int(summary["width"])), list(summary["classes"])
-        grid = summary["grid"] and Grid(summary["grid"]["crs_wkt"], tuple(summary["grid"]["transform"]))
+        grid = grid_of(summary)
         is_map, size = summary["task"] != "detect", float(summary["gsd_m"] or 1)
         if not {*summary["targets"]} <= {*names} or not summary["model"]["name"]:
             raise ValueError("its model does not fit its classes")
@@ -58,15 +56,18 @@ def opened(folder: Path, source: Path | None = None, pictures: bool = True) -> I
         else:
             plane, from_px, to_px = placing(Ground.of(grid, shape), None)
     to_plane = plane.metres if plane else flipped
-    finds, has_ids = finds_in(folder, names, plane)
+    finds = Finds.read(folder / outputs.DETECTIONS, names, to_plane, in_degrees=bool(plane))
+    has_ids = (folder / outputs.FLIGHT).exists()
     track, gaps = _flight(folder / outputs.FLIGHT, to_plane)
     with ExitStack() as held:
         there = [kind for kind, name in _RASTERS.items() if (folder / name).exists()]
         kinds, notes = {*there, *([CLASSES] if is_map else [])}, []
         layers = {kind: _layer(kind, folder / _RASTERS[kind], plane, to_px, held) for kind in kinds}
         if COLOUR not in layers and (pictures or not layers):
+            from edge.survey.review import imagery
+
             try:
-                reads = imagery.readers(*_source(folder, summary, source), shape, grid, held)
+                reads = imagery.readers(*imagery.source_of(folder, summary, source), shape, grid, held)
                 layers |= {
                     kind: Layer(kind, (0, 0, *shape[::-1]), to_px, read) for kind, read in reads.items()
                 }
@@ -81,11 +82,12 @@ def opened(folder: Path, source: Path | None = None, pictures: bool = True) -> I
         )
 
 
-def finds_in(folder: Path, names: list[str], plane: Plane | None) -> tuple[Finds, bool]:
-    """A folder's finds, and whether they came with ids."""
-    with parsed(folder / outputs.DETECTIONS) as found:
-        finds = Finds.from_features(found["features"], names, plane.metres if plane else flipped)
-        return finds, bool(finds) and "id" in found["features"][0]["properties"]
+def is_daemons(folder: Path) -> bool:
+    return (folder / "record.sqlite").exists()
+
+
+def grid_of(summary: dict[str, Any]) -> Grid | None:
+    return summary["grid"] and Grid(summary["grid"]["crs_wkt"], tuple(summary["grid"]["transform"]))
 
 
 def stamp(folder: Path) -> tuple[int, int] | None:
@@ -105,9 +107,7 @@ def input_of(folder: Path) -> Path | None:
 def parsed(path: Path) -> Iterator[Any]:
     """Yield a file's JSON. Whatever the block finds amiss in it is the file's fault."""
     if path.stat().st_size > MAX_JSON_BYTES:
-        raise LimitError(
-            f"{path} is over {MAX_JSON_BYTES >> 30} GiB. Run the model again with a larger --min-patch."
-        )
+        raise LimitError(f"{path} is over {MAX_JSON_BYTES >> 20} MiB, far more than Swath writes.")
     try:
         yield orjson.loads(path.read_bytes())
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError, ShapelyError) as error:
@@ -118,15 +118,15 @@ def placing(ground: Ground | None, given: Plane | None) -> tuple[Plane | None, M
     """A plane, and the moves from a raster's pixels to it and back."""
     if not ground:
         return None, flipped, flipped
-    from pyproj import CRS, Transformer
-
     plane = given or Plane(*ground.degrees(np.array([ground.shape[::-1]]) / 2)[0].tolist())
+    to_px = to_pixels_of(ground)
+    return plane, lambda xy_px: plane.metres(ground.degrees(xy_px)), lambda xy_m: to_px(plane.degrees(xy_m))
+
+
+def to_pixels_of(ground: Ground) -> Move:
+    """The move from longitude and latitude to a raster's pixels."""
     to_map = Transformer.from_crs(4326, CRS(ground.grid.crs_wkt).to_2d(), always_xy=True)
-
-    def to_px(points_m: np.ndarray) -> np.ndarray:
-        return to_pixels(ground.grid, np.stack(to_map.transform(*plane.degrees(points_m).T), axis=1))
-
-    return plane, lambda points_px: plane.metres(ground.degrees(points_px)), to_px
+    return lambda degrees: to_pixels(ground.grid, np.stack(to_map.transform(*degrees.T), axis=1))
 
 
 def _frame_placing(corners_deg: np.ndarray, shape: tuple[int, int]) -> tuple[Plane | None, Move, Move]:
@@ -162,16 +162,3 @@ def _read(path: Path, raster: Any, rows: slice, columns: slice, step: int) -> np
     with files.reading(path):
         bands = raster.read(window=window, out_shape=(raster.count, *thinned_shape(rows, columns, step)))
     return bands[0] if len(bands) == 1 else np.dstack(list(bands))
-
-
-def _source(folder: Path, summary: Mapping[str, Any], given: Path | None) -> tuple[Path, Flags]:
-    """Where a run's input is, and the flags that it was read with."""
-    flags = dict(summary.get("source") or {})
-    path = folder / flags.pop("path", "")
-    if panel := flags.pop("panel", None):
-        flags["panel"] = folder / panel
-    if "nodata" in flags:
-        flags["nodata"] = float(flags["nodata"])
-    if not given and (path == folder or not path.exists()):
-        raise InputError(f"{summary.get('input')} is no longer where it was. Say where it is with --imagery.")
-    return given or path, Flags(**flags)

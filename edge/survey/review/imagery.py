@@ -1,17 +1,19 @@
 """True colour and NDVI from the mosaic, photo or capture that a result was made from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
+from edge import threads
 from edge.bands import Band, position
 from edge.errors import InputError
-from edge.features import Features
 from edge.place import Grid
 from edge.scene import Scene, Units
 from edge.sensors import inputs
@@ -20,36 +22,47 @@ from edge.sensors.mosaic.reader import Reader
 from edge.survey import preview
 from edge.survey.review.layers import COLOUR, NDVI, Read, with_overview
 
-_Scenes = Callable[[slice, slice, int], Scene]
+#: A wide view of a mosaic is read in pieces of this side, which bounds what GDAL holds and uses every core.
+_PIECE_PX = 2048
+
+
+def source_of(folder: Path, summary: Mapping[str, Any], given: Path | None) -> tuple[Path, inputs.Flags]:
+    """Where a run's input is, and the flags that it was read with."""
+    flags = dict(summary.get("source") or {})
+    path = folder / flags.pop("path", "")
+    if panel := flags.pop("panel", None):
+        flags["panel"] = folder / panel
+    if "nodata" in flags:
+        flags["nodata"] = float(flags["nodata"])
+    if not given and (path == folder or not path.exists()):
+        raise InputError(f"{summary.get('input')} is no longer where it was. Say where it is with --imagery.")
+    return given or path, inputs.Flags(**flags)
 
 
 def readers(
     path: Path, flags: inputs.Flags, shape: tuple[int, int], grid: Grid | None, held: ExitStack
 ) -> dict[str, Read]:
     """The layers that an input gives, which must be the one that a result of this shape and grid is of."""
-    scenes: _Scenes
     source: Mosaic | Scene
     if inputs.is_tiled(path, flags):
         source = inputs.open_tiled(path, flags, _wanted)
-        paths = {layer.path for layer in source.layers}
-        rasters = {file: source.cube or held.enter_context(files.open_raster(file)) for file in paths}
-        scenes = partial(_of_mosaic, source, rasters)
     else:
         source = inputs.read_frame(path, flags, _wanted)
-        scenes = partial(_of_frame, source)
     moved = grid and not (source.grid and np.allclose(source.grid.transform, grid.transform, 1e-12, 0))
     if source.shape != shape or moved:
         raise InputError(
             f"{path} is not the image that this result was made from: its size or place differs."
         )
 
-    light = with_overview(lambda *window: _light(scenes(*window)), shape)
+    if isinstance(source, Mosaic):
+        planes = with_overview(partial(_of_mosaic, source, _opened(source, held)), shape)
+    else:
+        planes = with_overview(lambda *window: _planes(_of_frame(source, *window)), shape)
     whole = slice(0, shape[0]), slice(0, shape[1]), 2 ** (max(shape) // 256).bit_length()
-    white = cache(lambda: 1.0 if source.units is Units.PHOTO else _white(light(*whole)))
-    found: dict[str, Read] = {COLOUR: lambda *window: _shaded(light(*window), white())}
+    white = cache(lambda: 1.0 if source.units is Units.PHOTO else _white(planes(*whole)[..., :3]))
+    found: dict[str, Read] = {COLOUR: lambda *window: _shaded(planes(*window), white())}
     if all(position(source.bands, name) is not None for name in ("red", "nir")):
-        index = Features.parse(["NDVI"])
-        found[NDVI] = with_overview(lambda *window: index.compute(scenes(*window))[0], shape)
+        found[NDVI] = lambda *window: np.ascontiguousarray(planes(*window)[..., 3])
     return found
 
 
@@ -58,8 +71,18 @@ def _wanted(bands: Sequence[Band], units: Units) -> list[str]:
     return [bands[i].name for i in found if i is not None] or [bands[0].name]
 
 
-def _light(scene: Scene) -> np.ndarray:
-    return np.dstack(list(preview.thumbnail(scene, slice(None), slice(None))))
+def _planes(scene: Scene) -> np.ndarray:
+    """(row, column, 4): linear red, green and blue, and NDVI. NaN is no data."""
+    light, ndvi = preview.thumbnail(scene, slice(None), slice(None)), np.full(scene.shape, np.nan, np.float32)
+    red, nir = (position(scene.bands, name) for name in ("red", "nir"))
+    if red is not None and nir is not None:
+        # This is only to look at, and the feature compiler would take a second to load.
+        with np.errstate(all="ignore"):
+            total = scene.pixels[nir] + scene.pixels[red]
+            np.divide(
+                scene.pixels[nir] - scene.pixels[red], total, out=ndvi, where=scene.valid & (total != 0)
+            )
+    return cv2.merge([*light, ndvi])
 
 
 def _white(light: np.ndarray) -> float:
@@ -67,9 +90,10 @@ def _white(light: np.ndarray) -> float:
     return float(np.percentile(lit, 99.5)) if lit.size else 1.0
 
 
-def _shaded(light: np.ndarray, white: float) -> np.ndarray:
-    shades = np.sqrt(np.fmin(np.fmax(light / np.float32(white), 0), 1))
-    return (np.dstack([shades, ~np.isnan(light[..., 0])]) * 255 + 0.5).astype(np.uint8)
+def _shaded(planes: np.ndarray, white: float) -> np.ndarray:
+    shades = cv2.convertScaleAbs(np.sqrt(np.fmax(planes, 0)), alpha=255 / white**0.5)
+    shades[..., 3] = ~np.isnan(planes[..., 0]) * np.uint8(255)
+    return shades
 
 
 def _of_frame(scene: Scene, rows: slice, columns: slice, step: int) -> Scene:
@@ -78,10 +102,38 @@ def _of_frame(scene: Scene, rows: slice, columns: slice, step: int) -> Scene:
     return Scene(pixels, scene.bands, np.ascontiguousarray(scene.valid[cuts]), scene.units)
 
 
-def _of_mosaic(mosaic: Mosaic, rasters: dict[Path, Any], rows: slice, columns: slice, step: int) -> Scene:
-    thinned = {path: _Thinned(raster, step, bool(mosaic.cube)) for path, raster in rasters.items()}
+def _opened(mosaic: Mosaic, held: ExitStack) -> dict[Path, Any]:
+    paths = {layer.path for layer in mosaic.layers}
+    return {path: mosaic.cube or held.enter_context(files.open_raster(path)) for path in paths}
+
+
+def _of_mosaic(
+    mosaic: Mosaic,
+    rasters: dict[Path, Any],
+    rows: slice,
+    columns: slice,
+    step: int,
+) -> np.ndarray:
     small = replace(mosaic, shape=(-(-mosaic.shape[0] // step), -(-mosaic.shape[1] // step)))
-    return Reader(small, thinned).read(*(slice(s.start // step, -(-s.stop // step)) for s in (rows, columns)))
+    (top, bottom), (left, right) = ((span.start // step, -(-span.stop // step)) for span in (rows, columns))
+    height, width = (-(-max(_PIECE_PX, side) // step) for side in mosaic.block_shape)
+
+    def read(rasters: dict[Path, Any], rows: slice, columns: slice) -> np.ndarray:
+        thinned = {path: _Thinned(raster, step, bool(mosaic.cube)) for path, raster in rasters.items()}
+        return _planes(Reader(small, thinned).read(rows, columns))
+
+    if bottom - top <= height and right - left <= width:
+        return read(rasters, slice(top, bottom), slice(left, right))
+    planes = np.empty((bottom - top, right - left, 4), np.float32)
+
+    def fill(corner: tuple[int, int]) -> None:
+        y, x = corner
+        piece = planes[y - top : y - top + height, x - left : x - left + width]
+        with ExitStack() as held:
+            piece[:] = read(_opened(mosaic, held), slice(y, y + piece.shape[0]), slice(x, x + piece.shape[1]))
+
+    threads.each(fill, product(range(top, bottom, height), range(left, right, width)))
+    return planes
 
 
 class _Thinned:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from edge.results import NO_DATA
-from edge.survey.review.plane import Box
+from edge.survey.review.plane import Box, Move
 
 #: Red, green, blue and alpha bytes; class numbers; and float32.
 COLOUR, CLASSES, NDVI = "colour", "classes", "ndvi"
@@ -29,7 +29,7 @@ _LATTICE = 5
 class Layer:
     kind: str
     bounds_px: tuple[int, int, int, int]  # left, top, right and bottom
-    to_px: Callable[[np.ndarray], np.ndarray]  # from (n, 2) points on the plane
+    to_px: Move  # from the plane
     read: Read
 
     def within(self, box: Box, shape: tuple[int, int]) -> np.ndarray:
@@ -48,9 +48,8 @@ class Layer:
             return np.full((*shape, *blank.shape), blank)
         (left, top), (right, bottom) = map(int, low), map(int, high)
         values = self.read(slice(top, bottom), slice(left, right), step)
-        down, across = (_between(size) for size in shape)
-        lattice_px = (lattice_px - low) * values.shape[1::-1] / (high - low) - 0.5
-        maps = [(down @ lattice_px[..., axis] @ across.T).astype(np.float32) for axis in (0, 1)]
+        lattice_px = ((lattice_px - low) * values.shape[1::-1] / (high - low) - 0.5).astype(np.float32)
+        maps = [_between(shape[0]) @ lattice_px[..., axis] @ _between(shape[1]).T for axis in (0, 1)]
         how = cv2.INTER_LINEAR if self.kind == COLOUR else cv2.INTER_NEAREST
         return cv2.remap(values, maps[0], maps[1], how, borderValue=np.resize(blank, 4).tolist())
 
@@ -85,4 +84,4 @@ def thinned_shape(rows: slice, columns: slice, step: int) -> tuple[int, int]:
 def _between(count: int) -> np.ndarray:
     """Weights that interpolate the lattice to the centres of `count` cells."""
     places = (np.arange(count)[:, None] + 0.5) / count * (_LATTICE - 1)
-    return np.maximum(1 - np.abs(places - np.arange(_LATTICE)), 0)
+    return np.maximum(1 - np.abs(places - np.arange(_LATTICE)), 0).astype(np.float32)

@@ -1,21 +1,33 @@
 """Reading a flight's map as a survey, while it grows and after."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
 
 from edge.geo.area import Ground
 from edge.survey import outputs
-from edge.survey.map.reading import FURTHER, Plant, SurveyMap
+from edge.survey.map.reading import FURTHER, Plant, SurveyMap, maps_in
 from edge.survey.review import finished, verdicts
 from edge.survey.review.finds import Finds
 from edge.survey.review.layers import CLASSES, COLOUR, NDVI, Layer
+from edge.survey.review.outlines import Outlines
 from edge.survey.review.plane import Box, Plane, around, corners
 from edge.survey.review.survey import Survey
+
+_PLANT = np.dtype(
+    [
+        ("id", np.int64),
+        ("class", np.uint8),
+        ("score", float),
+        ("error_m", float),
+        ("area_m2", float),
+        ("place_deg", float, 2),
+        ("ring_deg", float, (5, 2)),
+        ("gone", bool),
+    ]
+)
 
 
 class Follower:
@@ -23,7 +35,7 @@ class Follower:
 
     def __init__(self, folder: Path) -> None:
         self._map = SurveyMap(folder)
-        self._plants: dict[int, Plant] = {}
+        self._plants = _table([], [])
         self._track: dict[str, tuple[float, float]] = {}
         self._grid = self._map.grid
         self._plane, self._from_px, self._to_px = finished.placing(Ground(self._grid, (1, 1)), None)
@@ -45,28 +57,32 @@ class Follower:
         return [around(tile) for tile in points.reshape(-1, 4, 2)]
 
     def _read(self, now: SurveyMap) -> Survey:
-        since = self.latest.version if self.latest and self.latest.version <= now.version else 0
+        before = self.latest
+        since = before.version if before and before.version <= now.version and not before.is_finished else 0
         if not since:
-            self._plants, self._track = {}, {}
+            self._plants, self._track = _table([], []), {}
         if now.grid != self._grid:
             self._grid = now.grid
             _, self._from_px, self._to_px = finished.placing(Ground(self._grid, (1, 1)), self._plane)
         plane = self._plane
         assert plane
-        self._plants |= {plant.id: plant for plant in now.plants(since)}
-        self._plants = {number: plant for number, plant in self._plants.items() if not plant.gone}
         self._track |= {one.frame_id: (one.longitude_deg, one.latitude_deg) for one in now.track(since)}
         summary, bounds_px = now.summary(), now.bounds_px
         if summary["finished"]:
             # The output folder has each patch's exact outline, and whatever the run added to its summary.
             with finished.parsed(now.folder / outputs.SUMMARY) as written:
                 summary = written | summary
-            finds = finished.finds_in(now.folder, summary["classes"], plane)[0]
+            finds = Finds.read(
+                now.folder / outputs.DETECTIONS, summary["classes"], plane.metres, in_degrees=True
+            )
         else:
-            finds = _finds(list(self._plants.values()), summary["classes"], plane)
+            news = _table(now.plants(since), summary["classes"])
+            unchanged = self._plants[~np.isin(self._plants["id"], news["id"])]
+            self._plants = np.concatenate([unchanged, news[~news["gone"]]])
+            finds = _finds(self._plants[self._plants["id"].argsort()], plane)
         kinds = [COLOUR, *[CLASSES] * (summary["task"] != "detect"), *[NDVI] * bool(now.fact("has_ndvi"))]
         return Survey(
-            name=name_of(now),
+            name=_name_of(now),
             folder=now.folder,
             summary=summary,
             plane=plane,
@@ -83,25 +99,50 @@ class Follower:
         )
 
 
-def name_of(found: SurveyMap) -> str:
+def names_in(folder: Path) -> dict[Path, str]:
+    """The folder and the name of each map of a flight, or of a daemon's flights."""
+    return {one.folder: _name_of(one) for one in maps_in(folder)}
+
+
+def _name_of(found: SurveyMap) -> str:
     """A daemon's flight goes by the name that its sender gave, and any other by its folder's."""
     folder = found.folder.resolve()
     is_further = folder.name.startswith(FURTHER) and (folder.parent / outputs.MAP).exists()
     home = folder.parent if is_further else folder
-    name = found.flight if is_daemons(home.parent) else home.name
+    name = found.flight if finished.is_daemons(home.parent) else home.name
     return f"{name}, {found.fact('model')['name']} ({folder.name})" if is_further else name
 
 
-def is_daemons(folder: Path) -> bool:
-    return (folder / "record.sqlite").exists()
+def _table(plants: list[Plant], names: list[str]) -> np.ndarray:
+    rows = [
+        (
+            one.id,
+            names.index(one.name),
+            one.score,
+            one.position_error_m,
+            one.area_m2,
+            (one.longitude_deg, one.latitude_deg),
+            one.outline,
+            one.gone,
+        )
+        for one in plants
+    ]
+    return np.array(rows, _PLANT)
 
 
-def _finds(plants: list[Plant], names: list[str], plane: Plane) -> Finds:
-    def column(name: str, kind: Any = float) -> np.ndarray:
-        return np.array([getattr(plant, name) for plant in plants], kind)
-
-    boxes = shapely.polygons(plane.metres(column("outline").reshape(-1, 2)).reshape(-1, 5, 2))
-    kinds = np.array([names.index(plant.name) for plant in plants], np.uint8)
-    found = Finds.of(column("id", np.int64), kinds, column("score"), column("position_error_m"), boxes)
-    points = plane.metres(np.stack([column("longitude_deg"), column("latitude_deg")], axis=1))
-    return replace(found, areas=column("area_m2"), points=points)
+def _finds(plants: np.ndarray, plane: Plane) -> Finds:
+    rings_m, ones = (
+        plane.metres(plants["ring_deg"].reshape(-1, 2)).reshape(-1, 5, 2),
+        np.ones(len(plants), int),
+    )
+    return Finds(
+        outlines=Outlines.of(rings_m.reshape(-1, 2), 5 * ones, ones),
+        ids=plants["id"].copy(),
+        classes=plants["class"].copy(),
+        scores=plants["score"],
+        errors_m=plants["error_m"],
+        areas=plants["area_m2"],
+        points=plane.metres(plants["place_deg"]),
+        boxes=np.hstack([rings_m.min(axis=1), rings_m.max(axis=1)]),
+        verdicts=np.zeros(len(plants), np.uint8),
+    )

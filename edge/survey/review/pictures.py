@@ -1,5 +1,6 @@
 """Drawing a box of a survey: for a tile of the page, a plant's picture, or the report's map."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import cv2
@@ -9,7 +10,7 @@ import shapely
 from edge.results import NO_DATA
 from edge.survey.review.finds import REJECTED
 from edge.survey.review.layers import CLASSES, COLOUR, NDVI
-from edge.survey.review.plane import Box
+from edge.survey.review.plane import Box, grown
 from edge.survey.review.survey import Survey, as_hex
 
 #: The views, by what the crew calls them. "Found" is the photo with the target classes painted on.
@@ -33,33 +34,37 @@ def drawn(survey: Survey, view: str, box: Box, shape: tuple[int, int]) -> np.nda
     """(rows, columns, 4) bytes of red, green, blue and alpha."""
     if view == INDEX:
         values, (low, high) = survey.layers[NDVI].within(box, shape), NDVI_RANGE
-        shades = (np.fmin(np.fmax((values - low) / (high - low), 0), 1) * 255 + 0.5).astype(np.uint8)
-        return np.dstack(
-            [ramp().take(shades, axis=0), np.where(np.isnan(values), np.uint8(0), np.uint8(255))]
-        )
-    palette = np.zeros((256, 4), np.uint8)
-    palette[: len(survey.colours)] = [(*colour, 255) for colour in survey.colours]
+        shades = cv2.convertScaleAbs(np.fmin(np.fmax(values, low), high) - low, alpha=255 / (high - low))
+        picture = _coloured(shades, ramp())
+        picture[..., 3] = ~np.isnan(values) * np.uint8(255)
+        return picture
     if view == CLASS_MAP:
         classes = survey.layers[CLASSES].within(box, shape)
-        picture = palette.take(classes, axis=0)
+        picture = _coloured(classes, survey.colours)
         picture[_rejected(survey, box, classes)] = *REJECTED_COLOUR, 255
         return picture
     picture = survey.layers[COLOUR].within(box, shape)
-    if view == FOUND:
-        # A margin of one pixel lets an edge be told from the tile's own.
-        pixel = (box[2] - box[0]) / shape[1]
-        box = box[0] - pixel, box[1] - pixel, box[2] + pixel, box[3] + pixel
-        classes = survey.layers[CLASSES].within(box, (shape[0] + 2, shape[1] + 2))
-        is_target = np.isin(np.arange(256), [survey.classes.index(name) for name in survey.targets])
-        painted = is_target.take(classes) & ~_rejected(survey, box, classes)
-        # A pale rim shows a patch to those who cannot tell its colour from the grass.
-        rim = cv2.dilate(painted.view(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
-        inner = slice(1, -1), slice(1, -1)
-        palette[NO_DATA] = 255
-        paint = palette.take(np.where(painted, classes, np.uint8(NO_DATA))[inner], axis=0)
-        paint[..., 3] = picture[..., 3]
-        return cv2.copyTo(cv2.addWeighted(picture, 1 - _TINT, paint, _TINT, 0), rim[inner], picture)
-    return picture
+    return _with_targets(survey, box, picture) if view == FOUND else picture
+
+
+def _coloured(codes: np.ndarray, colours: Sequence | np.ndarray) -> np.ndarray:
+    """A code with no colour is clear."""
+    palette = np.zeros((256, 4), np.uint8)
+    palette[: len(colours), :3], palette[: len(colours), 3] = colours, 255
+    return palette.view(np.uint32).take(codes).view(np.uint8).reshape(*codes.shape, 4)
+
+
+def _with_targets(survey: Survey, box: Box, photo: np.ndarray) -> np.ndarray:
+    # A margin of one pixel lets a patch's edge be told from the tile's own.
+    box, inner = grown(box, (box[2] - box[0]) / photo.shape[1]), np.s_[1:-1, 1:-1]
+    classes = survey.layers[CLASSES].within(box, (photo.shape[0] + 2, photo.shape[1] + 2))
+    is_target = np.isin(np.arange(256), [survey.classes.index(name) for name in survey.targets])
+    painted = cv2.LUT(classes, is_target.view(np.uint8)) & ~_rejected(survey, box, classes)
+    # A pale rim shows a patch to those who cannot tell its colour from the grass.
+    rim = cv2.dilate(painted, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
+    paint = cv2.copyTo(_coloured(classes[inner], survey.colours), painted[inner], np.full_like(photo, 255))
+    paint[..., 3] = photo[..., 3]
+    return cv2.copyTo(cv2.addWeighted(photo, 1 - _TINT, paint, _TINT, 0), rim[inner], photo)
 
 
 def close_up(survey: Survey, position: int, side_px: int) -> np.ndarray | None:
@@ -69,7 +74,7 @@ def close_up(survey: Survey, position: int, side_px: int) -> np.ndarray | None:
 
 
 def close_up_box(survey: Survey, position: int) -> Box:
-    west, south, east, north = survey.finds.outlines[position].bounds
+    west, south, east, north = survey.finds.boxes[position].tolist()
     half = max(1.6 * (east - west), 1.6 * (north - south), _LEAST_CLOSE_UP_PX * survey.pixel_size) / 2
     x, y = (west + east) / 2, (south + north) / 2
     return x - half, y - half, x + half, y + half
@@ -77,17 +82,18 @@ def close_up_box(survey: Survey, position: int) -> Box:
 
 def encoded(picture: np.ndarray, lossless: bool = False) -> tuple[bytes, str]:
     """A picture's file and its media type. JPEG has no holes, so they are filled with the paper's colour."""
-    pixels = cv2.cvtColor(picture, cv2.COLOR_RGBA2BGR)
-    pixels[picture[..., 3] < 255] = PAPER[::-1]
+    paper = np.full(picture.shape[:2], np.array([*PAPER, 0], np.uint8).view(np.uint32)).view(np.uint8)
+    opaque = (picture[..., 3] == 255).view(np.uint8)
+    pixels = cv2.cvtColor(cv2.copyTo(picture, opaque, paper.reshape(picture.shape)), cv2.COLOR_RGBA2BGR)
     if lossless:
         return cv2.imencode(".png", pixels)[1].tobytes(), "image/png"
     return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes(), "image/jpeg"
 
 
-def rings(outline: shapely.Geometry, tolerance: float) -> list[np.ndarray]:
-    """An outline's rings as (n, 2) arrays, with no detail finer than `tolerance`."""
-    parts = shapely.get_parts(shapely.simplify(outline, tolerance))
-    return [shapely.get_coordinates(ring) for ring in shapely.get_rings(parts)]
+def rings(outlines: Sequence[shapely.Geometry] | np.ndarray, tolerance: float) -> list[np.ndarray]:
+    """The outlines' rings as (n, 2) arrays, with no detail finer than `tolerance`."""
+    found = shapely.get_rings(shapely.get_parts(shapely.simplify(np.array(outlines, object), tolerance)))
+    return np.split(shapely.get_coordinates(found), np.cumsum(shapely.get_num_coordinates(found)))[:-1]
 
 
 @cache
@@ -104,11 +110,13 @@ def ramp_colours() -> list[str]:
 def _rejected(survey: Survey, box: Box, classes: np.ndarray) -> np.ndarray:
     """The pixels of a class picture that belong to rejected patches."""
     finds, owners = survey.finds, np.full(classes.shape, NO_DATA, np.uint8)
-    chosen = np.flatnonzero(finds.verdicts == REJECTED)
+    rejected = finds[np.flatnonzero(finds.verdicts == REJECTED)]
     scale = np.array([classes.shape[1] / (box[2] - box[0]), -classes.shape[0] / (box[3] - box[1])])
-    for i in chosen[shapely.intersects(shapely.envelope(finds.outlines[chosen]), shapely.box(*box))]:
-        placed = [((ring - (box[0], box[3])) * scale - 0.5).round() for ring in rings(finds.outlines[i], 0)]
-        placed, kind = [ring.astype(np.int32) for ring in placed], [int(finds.classes[i])]
+    for i in rejected.touching(box):
+        placed = [
+            ((ring - (box[0], box[3])) * scale - 0.5).round() for ring in rejected.outlines[[i]].rings()
+        ]
+        placed, kind = [ring.astype(np.int32) for ring in placed], [int(rejected.classes[i])]
         cv2.fillPoly(owners, placed, kind)
         cv2.polylines(owners, placed, True, kind, 2)
     return (owners == classes) & (owners != NO_DATA)

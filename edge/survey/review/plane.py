@@ -1,5 +1,6 @@
 """The flat sheet that a survey is drawn and measured on: x to the east and y to the north, in metres."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,8 @@ import numpy as np
 
 #: West, south, east and north, on the plane.
 Box = tuple[float, float, float, float]
+#: From (n, 2) points in one set of coordinates to another.
+Move = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,9 @@ class Plane:
 
     def metres(self, degrees: np.ndarray) -> np.ndarray:
         """(n, 2) longitudes and latitudes on the plane."""
-        offsets = degrees - np.array([self.longitude_deg, self.latitude_deg])
-        offsets[:, 0] -= 360 * np.round(offsets[:, 0] / 360)
-        return offsets * self.metres_a_degree
+        east_deg, north_deg = degrees[:, 0] - self.longitude_deg, degrees[:, 1] - self.latitude_deg
+        east_deg -= 360 * np.round(east_deg / 360)
+        return np.column_stack([east_deg * self.metres_a_degree[0], north_deg * self.metres_a_degree[1]])
 
     def degrees(self, points_m: np.ndarray, wrapped: bool = False) -> np.ndarray:
         """The reverse. Longitudes run on past 180°, as an outline needs, unless they are to be `wrapped`."""
@@ -46,6 +49,10 @@ class Plane:
 def flipped(points: np.ndarray) -> np.ndarray:
     """An image with no place on earth is drawn in its own pixels, with y upwards. This goes either way."""
     return points * np.array([1, -1])
+
+
+def grown(box: Box, margin: float) -> Box:
+    return box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin
 
 
 def corners(box: Box) -> np.ndarray:

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edge.errors import InputError
 from edge.survey import outputs
-from edge.survey.map.reading import SurveyMap, maps_in
 from edge.survey.review import finished, verdicts
-from edge.survey.review.live import Follower, name_of
 from edge.survey.review.plane import Box
 from edge.survey.review.survey import Survey
+
+if TYPE_CHECKING:
+    from edge.survey.review.live import Follower
 
 _MOST_OPEN = 4
 
@@ -20,9 +22,8 @@ _MOST_OPEN = 4
 @contextmanager
 def opened(path: Path, source: Path | None = None, pictures: bool = True) -> Iterator[Survey]:
     """Yield the one survey at `path`. The other arguments are those of `finished.opened`."""
-    folder = locate(path)
-    if _has_map(folder):
-        yield Follower(folder).survey()
+    if follower := _follower(folder := locate(path)):
+        yield follower.survey()
     else:
         with finished.opened(folder, source, pictures) as survey:
             yield survey
@@ -40,8 +41,11 @@ def locate(path: Path) -> Path:
 def surveys_in(path: Path) -> dict[Path, str]:
     """Each survey's folder and name, oldest first."""
     folder = path.parent if path.name in outputs.FILES and path.is_file() else path
-    if maps := maps_in(folder):
-        return {one.folder: name_of(one) for one in maps}
+    if finished.is_daemons(folder) or (folder / outputs.MAP).exists():
+        from edge.survey.review import live
+
+        if maps := live.names_in(folder):
+            return maps
     if (folder / outputs.SUMMARY).is_file():
         return {folder: folder.resolve().name}
     inside = [
@@ -52,8 +56,13 @@ def surveys_in(path: Path) -> dict[Path, str]:
     return {one: one.relative_to(folder).as_posix() for one in sorted(inside)}
 
 
-def _has_map(folder: Path) -> bool:
-    return (folder / outputs.MAP).exists() and SurveyMap(folder).is_begun
+def _follower(folder: Path) -> "Follower | None":
+    """The reader of a flight's map. Its modules are slow to load, and other results do without them."""
+    if not (folder / outputs.MAP).exists():
+        return None
+    from edge.survey.review import live
+
+    return live.Follower(folder) if live.SurveyMap(folder).is_begun else None
 
 
 class _Result:
@@ -106,14 +115,14 @@ class Shelf:
     def changed(self, key: str, since_version: int) -> list[Box] | None:
         """Where a survey's layers have changed since a version, or None for everywhere."""
         reader = self._reader(key)
-        return reader.changed(since_version) if isinstance(reader, Follower) else None
+        return None if isinstance(reader, _Result) else reader.changed(since_version)
 
-    def _reader(self, key: str) -> Follower | _Result:
+    def _reader(self, key: str) -> "Follower | _Result":
         if key not in self._folders and key not in self.names():
             raise InputError("That survey is no longer here.")
         folder = self._folders[key]
         if folder not in self._open:
-            self._open[folder] = Follower(folder) if _has_map(folder) else _Result(folder, self.source)
+            self._open[folder] = _follower(folder) or _Result(folder, self.source)
             if len(self._open) > _MOST_OPEN and isinstance(oldest := self._open.popitem(False)[1], _Result):
                 oldest.held.close()
         self._open.move_to_end(folder)

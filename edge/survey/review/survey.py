@@ -11,7 +11,7 @@ import shapely
 
 from edge.errors import InputError
 from edge.survey import legend
-from edge.survey.review.finds import CONFIRMED, REJECTED, Finds
+from edge.survey.review.finds import CONFIRMED, REJECTED, VERDICTS, Finds
 from edge.survey.review.layers import CLASSES, COLOUR, Layer
 from edge.survey.review.plane import Box, Plane
 
@@ -52,6 +52,11 @@ class Survey:
     def is_detection(self) -> bool:
         return self.summary["task"] == "detect"
 
+    @property
+    def is_finished(self) -> bool:
+        """Only a flight's map can be unfinished."""
+        return self.summary.get("finished", True)
+
     @cached_property
     def colours(self) -> list[legend.Colour]:
         return legend.colours(self.classes, self.summary["targets"])
@@ -87,20 +92,23 @@ class Survey:
 
     def tally(self) -> list[dict[str, Any]]:
         """For each class: its colour, its finds by verdict, and its cover and area less what was rejected."""
-        finds, summary, rows = self.finds, self.summary, []
-        amounts = summary.get("area_m2" if self.plane else "pixels") or {}
-        whole = sum(amounts.values())
+        finds, rows = self.finds, []
+        amounts = self.summary.get("area_m2" if self.plane else "pixels") or {}
+        whole, size = sum(amounts.values()), len(self.classes) * len(VERDICTS)
+        groups = finds.classes.astype(int) * len(VERDICTS) + finds.verdicts
+        counts, areas = (
+            np.bincount(groups, weights, size).reshape(-1, len(VERDICTS)).tolist()
+            for weights in (None, finds.areas)
+        )
         for i, name in enumerate(self.classes):
-            own = finds.classes == i
-            rejected = own & (finds.verdicts == REJECTED)
-            lost = min(float(finds.areas[rejected].sum()), amounts.get(name, 0))
+            lost = min(areas[i][REJECTED], amounts.get(name, 0))
             rows.append(
                 {
                     "name": name,
                     "colour": as_hex(self.colours[i]),
-                    "found": int((own & ~rejected).sum()) if name in self.targets else None,
-                    "confirmed": int((own & (finds.verdicts == CONFIRMED)).sum()),
-                    "rejected": int(rejected.sum()),
+                    "found": sum(counts[i]) - counts[i][REJECTED] if name in self.targets else None,
+                    "confirmed": counts[i][CONFIRMED],
+                    "rejected": counts[i][REJECTED],
                     "cover": (amounts[name] - lost) / whole if whole else None,
                     "rejected_cover": lost / whole if whole else 0,
                     "area_m2": amounts[name] - lost if amounts and self.plane else None,

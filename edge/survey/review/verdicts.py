@@ -18,7 +18,7 @@ from shapely.errors import ShapelyError
 from edge.errors import InputError
 from edge.files import written_aside
 from edge.survey.review.finds import UNCHECKED, VERDICTS
-from edge.survey.review.plane import flipped
+from edge.survey.review.plane import Box, flipped, grown
 from edge.survey.review.survey import Survey
 
 FILE = "verdicts.json"
@@ -28,6 +28,8 @@ _FORMAT = 1
 _LEAST_IOU = 0.5
 #: A plant that keeps its id and roughly its size may move this far, as frames are fitted together.
 _DRIFT_M = 2.0
+#: A find whose number is the same, and whose bounds are within this, is the very one that was judged.
+_UNMOVED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -35,25 +37,31 @@ class _Verdict:
     record: dict[str, Any]
     verdict: int
     outline: shapely.Geometry
+    box: Box
 
 
 def applied(survey: Survey) -> Survey:
     """The survey with its folder's verdicts on its finds."""
-    kept = _read(survey)
-    verdicts, matches = np.zeros(len(survey.finds), np.uint8), _matches(survey, kept)
-    for one, match in zip(kept, matches, strict=True):
-        if match is not None:
+    verdicts, lapsed = np.zeros(len(survey.finds), np.uint8), 0
+    for one in _read(survey):
+        if (match := _match(survey, one)) is None:
+            lapsed += 1
+        else:
             verdicts[match] = one.verdict
-    return replace(survey, finds=replace(survey.finds, verdicts=verdicts), lapsed=matches.count(None))
+    return replace(survey, finds=replace(survey.finds, verdicts=verdicts), lapsed=lapsed)
 
 
 def give(survey: Survey, position: int, verdict: int) -> None:
     """Keep a verdict on one find, in place of any earlier one. It is on the disk when this returns."""
-    survey.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(survey.folder / _LOCK):
         kept = _read(survey)
-        matches = _matches(survey, kept)
-        records = [one.record for one, match in zip(kept, matches, strict=True) if match != position]
+        reach = shapely.box(*grown(survey.finds.boxes[position], _DRIFT_M))
+        near = shapely.intersects(shapely.envelope([one.outline for one in kept]), reach)
+        records = [
+            one.record
+            for one, is_near in zip(kept, near, strict=True)
+            if not (is_near and _match(survey, one) == position)
+        ]
         if verdict != UNCHECKED:
             records.append(_record(survey, position, verdict))
         _write(survey.folder, records)
@@ -88,7 +96,7 @@ def stamp(folder: Path) -> tuple[int, int] | None:
 
 def _record(survey: Survey, position: int, verdict: int) -> dict[str, Any]:
     finds, plane = survey.finds, survey.plane
-    outline = shapely.transform(finds.outlines[position], plane.degrees if plane else flipped)
+    outline = shapely.transform(finds.outline(position), plane.degrees if plane else flipped)
     return {
         "verdict": VERDICTS[verdict],
         "id": int(finds.ids[position]),
@@ -111,10 +119,10 @@ def _read(survey: Survey) -> list[_Verdict]:
         ]
         texts = [one.get("outline" if plane else "outline_px", "POLYGON EMPTY") for one in records]
         outlines = shapely.from_wkt(np.array(texts, object))
-        outlines = shapely.make_valid(shapely.transform(outlines, plane.metres if plane else flipped))
+        outlines = shapely.transform(outlines, plane.metres if plane else flipped)
         return [
-            _Verdict(one, VERDICTS.index(one["verdict"]), outline)
-            for one, outline in zip(records, outlines, strict=True)
+            _Verdict(one, VERDICTS.index(one["verdict"]), outline, box)
+            for one, outline, box in zip(records, outlines, shapely.bounds(outlines).tolist(), strict=True)
         ]
     except FileNotFoundError:
         return []
@@ -123,20 +131,21 @@ def _read(survey: Survey) -> list[_Verdict]:
         raise InputError(f"{path} is damaged ({error!r}). Mend it, or delete it to start afresh.") from None
 
 
-def _matches(survey: Survey, kept: list[_Verdict]) -> list[int | None]:
-    return [_match(survey, one) for one in kept]
-
-
 def _match(survey: Survey, one: _Verdict) -> int | None:
+    """The position of the find that a verdict is on."""
     finds, name, area = survey.finds, one.record["class"], one.record["area"]
-    if name not in survey.classes or not area > 0 or not one.outline.area:
+    if name not in survey.classes or not area > 0:
         return None
-    near = finds.tree.query(one.outline.envelope.buffer(_DRIFT_M, join_style="mitre"))
+    near = finds.touching(grown(one.box, _DRIFT_M if survey.has_ids else 0))
     ratios = finds.areas[near] / area
     alike = (ratios >= _LEAST_IOU) & (ratios <= 1 / _LEAST_IOU)
     near = near[alike & (finds.classes[near] == survey.classes.index(name))]
-    if survey.has_ids and len(same := near[finds.ids[near] == one.record["id"]]):
-        return int(same[0])
-    shared = shapely.area(shapely.intersection(shapely.make_valid(finds.outlines[near]), one.outline))
-    iou = shared / (shapely.area(finds.outlines[near]) + one.outline.area - shared)
+    is_same = finds.ids[near] == one.record["id"]
+    if not survey.has_ids:
+        is_same &= np.abs(finds.boxes[near] - one.box).max(axis=1) < _UNMOVED
+    if is_same.any():
+        return int(near[is_same.argmax()])
+    outline, others = shapely.make_valid(one.outline), shapely.make_valid(finds.outlines[near].shapes())
+    shared = shapely.area(shapely.intersection(others, outline))
+    iou = shared / np.maximum(shapely.area(others) + outline.area - shared, 1e-12)
     return int(near[iou.argmax()]) if len(near) and iou.max() >= _LEAST_IOU else None

@@ -78,7 +78,7 @@ def model_cautions(summary: Mapping[str, Any]) -> list[str]:
 
 def export_cautions(survey: Survey) -> list[str]:
     notes = lapsed(survey) + model_cautions(survey.summary)
-    if not survey.summary.get("finished", True):
+    if not survey.is_finished:
         boxed = "" if survey.is_detection else ", and each patch is taken as the box round it"
         notes.append(f"This flight's map is not finished. Positions may yet be refined{boxed}.")
     return notes
@@ -113,7 +113,7 @@ def _coverage(survey: Survey) -> list[Fact]:
     if survey.gaps:
         missed = f"{count(len(survey.gaps), 'gap')}, {area(sum(gap.area for gap in survey.gaps))} in all"
         return [Fact("Coverage", f"The flight left {missed}. Nothing is known of that ground.", WARNING)]
-    told = "The flight left no gaps." if survey.summary.get("finished", True) else "No gaps so far."
+    told = "The flight left no gaps." if survey.is_finished else "No gaps so far."
     return [Fact("Coverage", told, GOOD)] if len(survey.track) else []
 
 
