@@ -30,6 +30,6 @@ def notes(record: dict[str, Any]) -> list[str]:
     if causes := [f"{count:,} {cause.replace('_', ' ')}" for cause, count in counts if count]:
         lines.append(f"Left out: {'; '.join(causes)}.")
     if not all(name and value.casefold() == name.casefold() for value, name in legend.items()):
-        told = [f"{value or 'no class'} is {name or 'left out'}" for value, name in legend.items()]
+        told = [f"{value or 'a blank'} is {name or 'left out'}" for value, name in legend.items()]
         lines.append(f"In the labels, {'; '.join(told)}.")
     return ["", *lines] if lines else []

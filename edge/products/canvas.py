@@ -6,17 +6,25 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from edge.place import Grid
 from edge.scene import Scene
-from edge.sensors import inputs
+
+if TYPE_CHECKING:
+    from edge.sensors.inputs import Flags, Wanted
 
 #: Rows and columns, each with its start and its stop.
 Window = tuple[slice, slice]
+#: Reads a window of imagery.
+Read = Callable[[slice, slice], Scene]
 #: Given a label and a count of steps, yields a function to call as each step ends.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 
 WINDOW_PIXELS = 2**20
+_BAND_PX = 512
 
 
 @dataclass(frozen=True)
@@ -48,9 +56,20 @@ class Canvas:
         )
         return rows, columns
 
+    def reading_order(self, points_px: np.ndarray) -> list[int]:
+        """An order in which to visit (n, 2) places, so that each part of the file is unpacked once."""
+        x, y = points_px.T
+        return (y.argsort() if self.striped else np.lexsort((x, y // _BAND_PX))).tolist()
+
 
 def shape_of(window: Window) -> tuple[int, int]:
     return window[0].stop - window[0].start, window[1].stop - window[1].start
+
+
+def within(inner: Window, outer: Window) -> Window:
+    """One window, counted from another's corner."""
+    rows, columns = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+    return rows, columns
 
 
 def silent(label: str, total: int) -> AbstractContextManager[Callable[[], None]]:
@@ -58,10 +77,10 @@ def silent(label: str, total: int) -> AbstractContextManager[Callable[[], None]]
 
 
 @contextmanager
-def imagery(
-    path: Path, flags: inputs.Flags, wanted: inputs.Wanted
-) -> Iterator[tuple[Canvas, Callable[[slice, slice], Scene]]]:
+def imagery(path: Path, flags: "Flags", wanted: "Wanted") -> Iterator[tuple[Canvas, Read]]:
     """Yield the canvas of a mosaic, a cube, a capture or a photo, and a function that reads its windows."""
+    from edge.sensors import inputs
+
     if inputs.is_tiled(path, flags):
         mosaic = inputs.open_tiled(path, flags, wanted)
         with mosaic.opened() as reader:

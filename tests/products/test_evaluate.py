@@ -12,7 +12,14 @@ from rasterio import Affine
 from scipy import stats
 from sklearn import metrics
 
+from edge.bands import RGB
+from edge.geo.fix import Locator
+from edge.place import Attitude, Lens, Pose
 from edge.products import canvas
+from edge.results import Detections
+from edge.scene import Scene
+from edge.survey import outputs
+from edge.survey.placement import Located, Placement
 
 approx = pytest.approx
 
@@ -73,19 +80,35 @@ def test_a_folder_of_results_is_scored_as_one_and_written_out(swath, site):
     assert "--overwrite" in swath.refusal(*given)
 
 
-def test_numbers_that_fit_another_order_are_doubted(swath, site, caplog):
+def test_a_mask_of_0_and_1_is_never_guessed_at(swath, site):
     result = site.result(np.uint8(site.labels != 0), classes=("plant", "soil"))
-    assert (
-        swath.json("evaluate", result, "--truth", site.raster("a.tif", np.uint8(site.labels != 0)))[
-            "accuracy"
-        ]
-        == 1
-    )
+    given = "evaluate", result, "--truth", site.raster("a.tif", np.uint8(site.labels == 0))
+    assert '--legend "0=plant,1=soil" or --legend "0=-,1=plant,2=soil"' in swath.refusal(*given)
+    assert swath.json(*given, "--legend", "1=plant,0=soil")["accuracy"] == 1
+
+
+def test_numbers_that_fit_another_order_are_doubted(swath, site, caplog):
+    result = site.result(mapped := np.uint8(site.labels != 0), classes=("plant", "soil"))
+    assert swath.json("evaluate", result, "--truth", site.raster("a.tif", 1 + mapped))["accuracy"] == 1
     assert "--legend" not in caplog.text
-    mask = site.raster("a.tif", np.uint8(site.labels == 0))
-    assert swath.json("evaluate", result, "--truth", mask)["accuracy"] == 0
+    assert swath.json("evaluate", result, "--truth", site.raster("a.tif", 2 - mapped))["accuracy"] == 0
     assert "--legend" in caplog.text
-    assert swath.json("evaluate", result, "--truth", mask, "--legend", "1=plant,0=soil")["accuracy"] == 1
+
+
+def test_one_file_of_labels_need_not_reach_every_map(swath, site, caplog):
+    site.result(site.labels, "near")
+    site.result(site.labels, "far", transform=Affine(0.05, 0, 500_450, 0, -0.05, 6e6))
+    given = "evaluate", site.folder / "runs"
+    assert swath.json(*given, "--truth", site.vectors())["pixels"] == (site.labels != 255).sum()
+    assert "lies on far" in caplog.text
+    assert swath.json(*given, "--quadrats", site.vectors(fields={"cover": [90, 0, 0, 90]}))["count"] > 1
+
+
+def test_a_field_sheet_is_never_replaced_by_the_table_of_its_name(swath, site):
+    sheet = site.text("quadrats.csv", text := "x_px,y_px,cover\n30,30,50")
+    given = site.result(site.labels), "--quadrats", sheet, "-o", site.folder, "--overwrite"
+    assert "another folder" in swath.refusal("evaluate", *given)
+    assert sheet.read_text() == text
 
 
 def test_agreement_between_maps_with_other_grids_and_class_orders(swath, site, monkeypatch):
@@ -304,3 +327,14 @@ def test_the_real_box_files_agree_with_each_other(swath, site, real_data):
     for name in ("OSBS_029.csv", "OSBS_029.xml"):
         record = swath.json("evaluate", result, "--truth", real_data / "neon-trees" / name, "--iou", 0.99)
         assert (record["target_count"], record["by_overlap"]["f1"]) == (61, 1)
+
+
+def test_a_detector_is_scored_in_the_pixels_of_a_frame_that_has_a_pose(swath, site):
+    lens = Lens((100, 100), (59.5, 44.5), (-0.2, 0, 0, 0, 0))
+    pose = Pose("sent", -36.3, 149.1, above_ground_m=30, attitude=Attitude(0.5))
+    scene = Scene(site.pixels[:3], RGB, site.valid, lens=lens, pose=pose)
+    ground = Placement.alone(Located.by(Locator(), scene)).ground(lens, site.shape)
+    found = Detections(("tree",), np.float32(TARGETS), np.zeros(4, np.uint8), np.ones(4, np.float32))
+    outputs.write(site.folder / "out", found, shape=site.shape, targets=["tree"], record={}, ground=ground)
+    given = "--truth", site.text("a.xml", voc(TARGETS)), "--iou", 0.999
+    assert swath.json("evaluate", site.folder / "out", *given)["by_overlap"]["f1"] == 1

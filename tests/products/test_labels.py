@@ -23,7 +23,7 @@ def read(site, path, placed=True, **reading):
     with Labels([path], [canvas], site.classes, Reading(**reading)).reading(0) as read_labels:
         for window in canvas.windows(2000):
             if marked := read_labels(window):
-                out[window] = marked[0]
+                out[window] = marked.classes
     return out
 
 
@@ -111,6 +111,7 @@ def test_shapes_that_cannot_be_labels(site):
     ("codes", "dtype", "nodata"),
     [
         ([0, 1, 2, 255], "uint8", None),
+        ([0, 1, 2, 255], "uint8", 255),
         ([1, 2, 3, 0], "uint8", None),
         ([1, 2, 3, 0], "uint16", 0),
         ([1, 2, 3, 15], "uint8", 15),
@@ -185,6 +186,9 @@ def test_a_map_by_swath_names_its_classes(site):
 def test_rasters_that_are_unclear_or_not_labels(site):
     for path, cause in [
         (site.raster("a.tif", np.uint8(site.labels == 0)), "from 0 or from 1"),
+        # This is also what labels from 1 look like when the last class was not seen.
+        (site.raster("d.tif", site.labels % 3), "from 0 or from 1"),
+        (site.raster("e.tif", site.labels % 3, nodata=255), "from 0 or from 1"),
         (site.raster("b.tif", site.pixels[0]), "not classes"),
         (site.mosaic(), "5 bands"),
         (
@@ -249,6 +253,7 @@ def test_tables_of_points_and_boxes(site, header, row, crs, reading):
         ("x,y,class,Class\n500001,5999999,bare,bare", "two columns"),
         ("xmin,ymin,xmax,ymax,label\n5,5,2,9,bare", "box 1 has a minimum"),
         ("image,xmin,ymin,xmax,ymax,label\na.png,1,1,2,2,bare\nb.png,1,1,2,2,bare", "no rows for field"),
+        ("x,y,class\n500001,5999999,forêt".encode("cp1252"), "CSV UTF-8"),
     ],
 )
 def test_faults_in_tables(site, text, cause):

@@ -164,7 +164,7 @@ def test_two_dates_of_one_site_share_their_polygons_numbers(sampled, site):
 def test_a_folder_of_masks_pairs_with_photos_by_number(sampled, site):
     (site.folder / "masks").mkdir()
     photos = np.random.default_rng(0).integers(1, 255, (2, 20, 300, 3), np.uint8)
-    for number, photo, mask in zip((2, 10), photos, ([0, 1], [2, 1]), strict=True):
+    for number, photo, mask in zip((2, 10), photos, ([1, 2], [3, 2]), strict=True):
         Image.fromarray(photo).save(site.folder / f"frame_{number}.png")
         Image.fromarray(np.tile(np.uint8(mask), (20, 150))).save(site.folder / f"masks/label_{number:03}.PNG")
     images = [site.folder / "frame_2.png", site.folder / "frame_10.png"]

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from edge.cli import labelling, options
+from edge.cli.planning import Between
 
 #: The flags that only one measure reads, and that measure.
 _ONLY_FOR = {
@@ -34,10 +35,8 @@ _ONLY_FOR = {
 @click.option(
     "--buffer", default="0px", metavar="53px|0.6m", help="How far outside a target a box's centre may lie."
 )
-@click.option(
-    "--iou", type=click.FloatRange(0, 1, min_open=True), default=0.4, show_default=True, help="For a match."
-)
-@click.option("--min-score", type=click.FloatRange(0, 1), default=0.0, help="Leave out weaker detections.")
+@click.option("--iou", type=Between(0.001, 1), default=0.4, show_default=True, help="For a match.")
+@click.option("--min-score", type=Between(0, 1), default=0.0, help="Leave out weaker detections.")
 @click.option(
     "--image", type=options.EXISTING, help="The detector's input, to measure each target's contrast."
 )
@@ -71,15 +70,16 @@ def command(
 
     RESULT is a folder that `swath run` wrote. Several, or a folder of them, are scored together.
     """
-    if sum(map(bool, (truth, quadrats, against))) != 1:
+    if len(references := [path for path in (truth, quadrats, against) if path]) != 1:
         raise click.UsageError("Give one of --truth, --quadrats and --against.")
 
     from edge.batch.progress import shown
-    from edge.products import evaluation
+    from edge.products.evaluation import maps, report
+    from edge.products.evaluation.quadrats import against_quadrats
+    from edge.products.evaluation.results import Run, find
     from edge.products.labels import Reading
-    from edge.sensors.inputs import Flags
 
-    runs, reading = evaluation.find(results), Reading(field, legend, crs, layer)
+    runs, reading = find(results), Reading(field, legend, crs, layer)
     given = {"--quadrats": quadrats, "a detector's result": not runs[0].raster, "--image": image}
     for flag in context.command.params:
         typed = context.get_parameter_source(flag.name or "") is not click.core.ParameterSource.DEFAULT
@@ -88,17 +88,20 @@ def command(
     if against and len(runs) > 1:
         raise click.UsageError("--against compares one map with one other.")
 
-    with evaluation.report.staged(output, overwrite) if output else nullcontext() as stage:
+    with report.staged(output, overwrite, references[0]) if output else nullcontext() as stage:
         if quadrats:
-            record = evaluation.against_quadrats(runs, quadrats, reading, name, side_m, unit)
+            record = against_quadrats(runs, quadrats, reading, name, side_m, unit)
         elif against:
-            record = evaluation.against_map(runs[0], evaluation.Run.of(against), reading, stage, shown)
+            record = maps.against_map(runs[0], Run.of(against), reading, stage, shown)
         elif truth and runs[0].raster:
-            record = evaluation.against_truth(runs, truth, reading, shown)
+            record = maps.against_truth(runs, truth, reading, shown)
         elif truth:
-            scoring = evaluation.Scoring(buffer, iou, min_score, image, Flags(**flags))
-            record = evaluation.against_targets(runs, truth, reading, scoring)
-        record |= {"results": [str(run.path) for run in runs], "against": str(truth or quadrats or against)}
+            from edge.products.evaluation.boxes import Scoring, against_targets
+            from edge.sensors.inputs import Flags
+
+            scoring = Scoring(buffer, iou, min_score, image, Flags(**flags))
+            record = against_targets(runs, truth, reading, scoring)
+        record |= {"results": [str(run.path) for run in runs], "against": str(references[0])}
         if stage:
-            evaluation.report.write(stage, record)
-    options.emit(as_json, record, "\n".join(evaluation.report.lines(record) + labelling.notes(record)))
+            report.write(stage, record)
+    options.emit(as_json, record, "\n".join(report.lines(record) + labelling.notes(record)))

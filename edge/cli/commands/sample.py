@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from edge.cli import labelling, options
+from edge.cli.planning import Between
 from edge.errors import InputError
 
 
@@ -33,7 +34,7 @@ from edge.errors import InputError
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For that draw.")
 @click.option("--tiles", type=click.IntRange(1), metavar="PX", help="Write square tiles, for a U-Net.")
 @click.option(
-    "--overlap", type=click.FloatRange(0, 0.9), default=0.0, metavar="SHARE", help="Of tiles, 0 to 0.9."
+    "--overlap", type=Between(0, 0.9), default=0.0, metavar="SHARE", help="Of each tile with the next."
 )
 @labelling.flags
 @options.overwrite

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from edge.bands import listed
@@ -34,7 +35,7 @@ def against_truth(runs: Sequence[Run], truth: Path, reading: Reading, progress: 
             with labels.reading(i) as read_labels, run.reading() as read_map:
                 for window in run.canvas.windows():
                     if marked := read_labels(window):
-                        counts += _pairs(marked[0], read_map(window))
+                        counts += _pairs(marked.classes, read_map(window))
                     advance()
     if not (matrix := counts[: len(classes), : len(classes)]).any():
         raise InputError(f"No pixel has both a label in {truth} and a class in the map.")
@@ -75,12 +76,14 @@ def against_map(
             legend.dress(raster := stack.enter_context(made), names, [_DISAGREE])
             legend.write_sidecar(stage / f"{AGREEMENT}.aux.xml", names, [_DISAGREE])
         for window in windows:
-            counts += _pairs(first := read(window), second := read_other(window))
+            advance()
+            if (first := read(window)).min() == NO_DATA:
+                continue
+            counts += _pairs(first, second := read_other(window))
             if stage:
                 agreed = np.where(first == second, first, np.uint8(len(classes)))
                 agreed[np.maximum(first, second) == NO_DATA] = NO_DATA
                 raster.write(agreed, 1, window=tuple((span.start, span.stop) for span in window))
-            advance()
     if not (matrix := counts[: len(classes), : len(classes)]).any():
         raise InputError(f"{run.path} and {other.path} have no pixel in common.")
     found = scores.of_confusion(matrix, classes)
@@ -99,7 +102,8 @@ def against_map(
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """How many pixels have each pair of values."""
-    return np.bincount((first.astype(np.uint16) << 8 | second).ravel(), minlength=2**16).reshape(256, 256)
+    # The counts are float32, which is exact for a window's million pixels.
+    return cv2.calcHist([first, second], [0, 1], None, [256, 256], [0, 256, 0, 256]).astype(np.int64)
 
 
 def _doubt_numbering(matrix: np.ndarray, classes: Sequence[str]) -> None:

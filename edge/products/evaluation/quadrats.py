@@ -12,13 +12,12 @@ from pyproj import Geod
 
 from edge.bands import listed
 from edge.errors import InputError
-from edge.geo import vectors
 from edge.geo.area import Ground, to_map, to_pixels
 from edge.products.canvas import Canvas, Window
 from edge.products.evaluation import scores
 from edge.products.evaluation.results import Run
 from edge.products.labels import SHAPE_SUFFIXES, Reading, csvs, files_for, naming, shapes_on
-from edge.products.labels.shapes import Shapes
+from edge.products.labels.shapes import Shapes, inside
 from edge.results import NO_DATA
 
 #: A quadrat counts if the map has data for this much of it.
@@ -41,13 +40,15 @@ def against_quadrats(
         cells = [str(cell) if naming.text(cell) else "" for cell in shapes.fields[heading]]
         said |= {*re.findall(r"%|percent|pct|fraction", heading.lower()), *("%" for c in cells if "%" in c)}
         estimates.append(csvs.numbers(cells, f"{shapes.path}, column {heading}", shapes.mark))
+        outlines, counts = _squares(shapes, run.canvas, side_m), np.zeros((len(shapes.numbers), 2), int)
         with run.reading() as read:
-            for outline, about in zip(_squares(shapes, run.canvas, side_m), shapes.names(), strict=True):
-                counts = _counts(outline, run.canvas, read)
-                pixels = int(counts[:NO_DATA].sum())
-                enough = pixels and pixels >= LEAST_MAPPED * outline.area
-                cover = 100 * counts[target] / pixels if enough else np.nan
-                rows.append({"image": run.canvas.name, **about, "pixels": pixels, "mapped": cover})
+            for i in run.canvas.reading_order(shapely.bounds(outlines)[:, :2]):
+                counts[i] = _counts(outlines[i], target, run.canvas, read)
+        for about, area_px, (pixels, own) in zip(
+            shapes.names(), shapely.area(outlines), counts.tolist(), strict=True
+        ):
+            cover = 100 * own / pixels if pixels and pixels >= LEAST_MAPPED * area_px else np.nan
+            rows.append({"image": run.canvas.name, **about, "pixels": pixels, "mapped": cover})
     observed = _in_percent(np.concatenate(estimates), unit, said, quadrats)
     mapped = np.array([row["mapped"] for row in rows], float)
     if not (both := np.isfinite(observed + mapped)).any():
@@ -111,8 +112,12 @@ def _squares(shapes: Shapes, canvas: Canvas, side_m: float) -> np.ndarray:
     return outlines
 
 
-def _counts(outline: shapely.Geometry, canvas: Canvas, read: Callable[[Window], np.ndarray]) -> np.ndarray:
-    counts = np.zeros(256, np.int64)
+def _counts(
+    outline: shapely.Geometry, target: int, canvas: Canvas, read: Callable[[Window], np.ndarray]
+) -> np.ndarray:
+    """A quadrat's pixels that have data, and those of the target class."""
+    counts = np.zeros(2, int)
     for window in canvas.windows(within=canvas.around(*outline.bounds)):
-        counts += np.bincount(read(window)[vectors.covered(outline, *window)], minlength=256)
+        classes = read(window)[inside(outline, window)]
+        counts += np.count_nonzero(classes != NO_DATA), np.count_nonzero(classes == target)
     return counts

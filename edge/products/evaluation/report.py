@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from edge.errors import InputError
 from edge.products import tables
-from edge.survey.outputs import remove_sidecars
+from edge.products.columns import aligned
+from edge.survey import outputs
 
 RECORD = "evaluation.json"
 FILES = ("confusion.csv", "quadrats.csv", "targets.csv", "agreement.tif", RECORD)
@@ -17,18 +17,21 @@ _MEASURES = ("precision", "recall", "f1", "iou")
 
 
 @contextmanager
-def staged(folder: Path, overwrite: bool) -> Iterator[Path]:
+def staged(folder: Path, overwrite: bool, truth: Path) -> Iterator[Path]:
     """Yield a hidden folder to fill. On success its files take the place of an earlier evaluation's."""
-    if not overwrite and (there := [name for name in FILES if (folder / name).exists()]):
-        raise InputError(f"{folder} already holds {there[0]}. Choose another folder, or add --overwrite.")
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".", suffix=".part", dir=folder) as stage:
-        yield Path(stage)
-        files = sorted(Path(stage).iterdir(), key=lambda file: file.name == RECORD)
-        for file in files:
-            remove_sidecars(folder / file.name)
-        for file in files:
-            file.replace(folder / file.name)
+    there = [folder / name for name in FILES if (folder / name).exists()]
+    if any(map(truth.samefile, there)):
+        raise InputError(
+            f"{truth} has the name of a table that is written to {folder}. Choose another folder."
+        )
+    if there and not overwrite:
+        raise InputError(
+            f"{folder} already holds {there[0].name}. Choose another folder, or add --overwrite."
+        )
+    rewritten: list[Path] = []
+    with outputs.replacing(folder, rewritten) as stage:
+        yield stage
+        rewritten += [folder / file.name for file in stage.iterdir()]
 
 
 def write(stage: Path, record: dict[str, Any]) -> None:
@@ -101,9 +104,4 @@ def _kappa(record: dict[str, Any]) -> str:
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
     formats = {float: "{:.1%}", int: "{:,}", str: "{}", type(None): "-"}
-    cells = [headings, *([formats[type(value)].format(value) for value in row] for row in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return [
-        "",
-        *("  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in cells),
-    ]
+    return aligned([headings, *([formats[type(value)].format(value) for value in row] for row in rows)])

@@ -1,6 +1,6 @@
 """How easy each target is to see: its size, its nearest neighbour, and how it stands out in each band."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,10 @@ import shapely
 
 from edge.bands import Band
 from edge.errors import InputError
-from edge.geo import vectors
 from edge.geo.area import Ground
-from edge.products.canvas import Canvas, imagery
-from edge.scene import Scene, Units
+from edge.products.canvas import Canvas, Read, imagery
+from edge.products.labels.shapes import inside
+from edge.scene import Units
 from edge.sensors.inputs import Flags
 
 _VALUES = 8_000_000
@@ -37,24 +37,22 @@ def measure(
             if own.shape != canvas.shape:
                 raise InputError(f"{image} is not the image that the detector ran on: its size differs.")
             bands = read(slice(0, 1), slice(0, 1)).bands
-            values = np.reshape(
-                [_standing_out(one, own, read, len(bands)) for one in targets], (-1, 2, len(bands))
-            )
+            values = np.empty((len(targets), 2, len(bands)))
+            for i in own.reading_order(np.column_stack([x_px, y_px])):
+                values[i] = _standing_out(targets[i], own, read, len(bands))
         for i, name in enumerate(("contrast", "signal_to_clutter")):
             columns |= {f"{name}_{band.name}": values[:, i, j] for j, band in enumerate(bands)}
-    return [
-        {name: float(column[i]) if np.isfinite(column[i]) else None for name, column in columns.items()}
-        for i in range(len(targets))
-    ]
+    table = np.column_stack(list(columns.values()))
+    cells = table.astype(object)
+    cells[~np.isfinite(table)] = None
+    return [dict(zip(columns, row, strict=True)) for row in cells.tolist()]
 
 
 def _all_bands(bands: Sequence[Band], units: Units) -> list[str]:
     return [band.name for band in bands]
 
 
-def _standing_out(
-    target: shapely.Geometry, canvas: Canvas, read: Callable[[slice, slice], Scene], band_count: int
-) -> np.ndarray:
+def _standing_out(target: shapely.Geometry, canvas: Canvas, read: Read, band_count: int) -> np.ndarray:
     """Contrast and signal-to-clutter by band, in a square round the target of four times its area."""
     half, (x, y) = np.sqrt(target.area), target.centroid.coords[0]
     # The square's pixels are those whose centres it holds.
@@ -62,8 +60,8 @@ def _standing_out(
     # For the target and then its background: the count of pixels, their sum, and the sum of their squares.
     sums, origin = np.zeros((2, 3, band_count)), None
     for window in canvas.windows(_VALUES // band_count, square):
-        scene, inside = read(*window), vectors.covered(target, *window)
-        for i, mask in enumerate((inside & scene.valid, ~inside & scene.valid)):
+        scene, is_target = read(*window), inside(target, window)
+        for i, mask in enumerate((is_target & scene.valid, ~is_target & scene.valid)):
             if (values := scene.pixels[:, mask].astype(np.float64)).size:
                 # Sums are taken about one of the pixels, lest a small variance be lost in a large mean.
                 origin = values[:, :1].copy() if origin is None else origin

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +19,17 @@ from edge.products.labels.rasters import ClassRaster
 from edge.products.labels.shapes import ShapeLabels, Shapes
 from edge.results import NO_DATA
 
-SHAPE_SUFFIXES = (*sheets.SUFFIXES, ".geojson", ".json", ".gpkg", ".shp", ".zip", ".kml")
+SHAPE_SUFFIXES = (*sheets.SUFFIXES, ".geojson", ".json", ".gpkg", ".shp", ".zip", ".kml", ".kmz")
 SUFFIXES = (*rasters.SUFFIXES, *SHAPE_SUFFIXES)
 #: A label raster has no polygons, so squares of this side stand in for them.
 SQUARE_PX = 256
 
-#: A window's classes and each pixel's polygon number, or None if it holds no label.
-Reader = Callable[[Window], tuple[np.ndarray, Callable[[np.ndarray, np.ndarray], np.ndarray]] | None]
+
+class Marked(NamedTuple):
+    """A window's labels: each pixel's class, and a function that gives each one's polygon number."""
+
+    classes: np.ndarray
+    polygons: Callable[[], np.ndarray]
 
 
 class Labels:
@@ -34,14 +39,11 @@ class Labels:
         self, paths: Sequence[Path], canvases: Sequence[Canvas], classes: Sequence[str], reading: Reading
     ) -> None:
         self._canvases, legend = canvases, naming.read_legend(reading.legend)
-        shared, in_raster = (
-            len(set(paths)) < len(paths),
-            {p.suffix.lower() in rasters.SUFFIXES for p in paths},
-        )
-        if len(in_raster) > 1:
+        shared, kinds = len(set(paths)) < len(paths), {p.suffix.lower() in rasters.SUFFIXES for p in paths}
+        if len(kinds) > 1:
             raise InputError(f"Some labels in {paths[0].parent} are rasters, and some are shapes.")
         self._sources: Sequence[ClassRaster | Shapes]
-        if True in in_raster:
+        if in_raster := kinds.pop():
             self._sources = found = [ClassRaster.of(path) for path in paths]
             if shared and not all(canvas.grid for canvas in (*canvases, found[0].canvas)):
                 raise InputError(
@@ -52,7 +54,7 @@ class Labels:
             self._values = [by_raster[raster] for raster in found]
             counts = [math.prod(-(-side // SQUARE_PX) for side in canvas.shape) for canvas in canvases]
         else:
-            self._sources = drawn = list(shapes_on(paths, canvases, reading))
+            self._sources = drawn = shapes_on(paths, canvases, reading)
             self._values = [
                 dict(enumerate(one.class_values(reading.field, classes, legend))) for one in drawn
             ]
@@ -60,7 +62,7 @@ class Labels:
         self._numbers_before = [0, *accumulate(counts)]
         values = {value for own in self._values for value in own.values()}
         where = paths[0] if len(set(paths)) == 1 else paths[0].parent
-        self._places = naming.resolve(values, classes, legend, True in in_raster, where)
+        self._places = naming.resolve(values, classes, legend, in_raster, where)
         #: The class that each of the files' values was taken to mean, or None for one left out.
         self.meanings = {value: None if i == NO_DATA else classes[i] for value, i in self._places.items()}
         #: Pixels left out so far because shapes of two classes hold them.
@@ -76,32 +78,36 @@ class Labels:
         )
 
     @contextmanager
-    def reading(self, image: int) -> Iterator[Reader]:
-        """Yield the reader of one image's labels. A polygon has one number, in whichever image it is seen."""
+    def reading(self, image: int) -> Iterator[Callable[[Window], Marked | None]]:
+        """Yield a function from a window of one image to its labels, or to None if it has none.
+
+        A polygon has one number, in whichever image it is seen.
+        """
         source, canvas = self._sources[image], self._canvases[image]
         before = self._numbers_before[image]
+
+        def from_shapes(window: Window) -> Marked | None:
+            if not (found := shapes.read(window)):
+                return None
+            classes, numbers, disputed_px = found
+            self.disputed_px += disputed_px
+            return Marked(classes, lambda: before + numbers())
+
+        def from_raster(window: Window) -> Marked | None:
+            if (classes := read(window)).min() == NO_DATA:
+                return None
+            down, across = (np.arange(span.start, span.stop, dtype=np.int32) // SQUARE_PX for span in window)
+            return Marked(
+                classes, lambda: before + 1 + down[:, None] * -(-canvas.shape[1] // SQUARE_PX) + across
+            )
+
         if isinstance(source, Shapes):
             shapes = self.shapes(image)
-
-            def from_shapes(window: Window) -> tuple[np.ndarray, Callable] | None:
-                if not (found := shapes.read(window)):
-                    return None
-                self.disputed_px += found[2]
-                return found[0], lambda rows, columns: before + found[1][rows, columns]
-
             yield from_shapes
-            return
-
-        def from_raster(window: Window) -> tuple[np.ndarray, Callable] | None:
-            def squares(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-                down, across = (rows + window[0].start) // SQUARE_PX, (columns + window[1].start) // SQUARE_PX
-                return before + 1 + down * -(-canvas.shape[1] // SQUARE_PX) + across
-
-            return (classes, squares) if (classes := read(window)).min() != NO_DATA else None
-
-        codes = {code: self._places[value] for code, value in self._values[image].items()}
-        with source.reading(canvas, codes) as read:
-            yield from_raster
+        else:
+            codes = {code: self._places[value] for code, value in self._values[image].items()}
+            with source.reading(canvas, codes) as read:
+                yield from_raster
 
 
 def files_for(
@@ -113,12 +119,15 @@ def files_for(
     by_name: dict[object, list[Path]] = {}
     others = {path.resolve() for path in but}
     for file in sorted(given.iterdir()):
-        beside = file.name.startswith(".") or file.name.endswith(".aux.xml") or file.resolve() in others
+        beside = (
+            file.name.startswith(".")
+            or file.name.endswith((".aux.xml", ".shp.xml"))
+            or file.resolve() in others
+        )
         if file.suffix.lower() in suffixes and not beside:
             stem = file.stem.casefold()
-            for known_as in {stem, re.sub(r"[ _.-](labels?|mask|truth|gt)$", "", stem), _numbers(stem)} - {
-                ()
-            }:
+            bare = re.sub(r"[ _.-](labels?|mask|truth|gt)$", "", stem)
+            for known_as in filter(None, {stem, bare, _numbers(stem)}):
                 by_name.setdefault(known_as, []).append(file)
     found: dict[Path, str] = {}
     for name in names:

@@ -60,7 +60,7 @@ def read(path: Path, is_header: Callable[[Sequence[str]], object], needs: str) -
     if path.stat().st_size > MAX_BYTES:
         raise LimitError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table.")
     data = path.read_bytes()
-    text = data.decode(json.detect_encoding(data), "replace").replace("\0", "")
+    text = data.decode(json.detect_encoding(data), "replace")
     try:
         for separator in ";\t,|":
             reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
@@ -116,8 +116,3 @@ def numbers(
 
 def _is_number(cell: str, mark: str) -> bool:
     return bool(len(cell) < 40 and _NUMBER[mark].fullmatch(cell) and re.match(r"[+-]?[.,]?\d", cell))
-
-
-def as_text(cell: str) -> str:
-    """A user's words, kept from becoming a formula when a spreadsheet opens them."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

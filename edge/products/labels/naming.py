@@ -53,9 +53,8 @@ def read_legend(given: str | None) -> dict[str, str]:
         pairs = list(zip(values, sheet.columns[name], strict=True))
     legend: dict[str, str] = {}
     for value, name in pairs:
-        if token(legend.setdefault(token(value), name.strip() or LEFT_OUT)) != token(
-            name.strip() or LEFT_OUT
-        ):
+        name = name.strip() or LEFT_OUT
+        if token(legend.setdefault(token(value), name)) != token(name):
             raise InputError(f"The legend gives {value.strip()} two classes.")
     return legend
 
@@ -90,9 +89,15 @@ def resolve(
     if rest == ["0"] and in_raster and len(set(found.values()) - {NO_DATA}) == len(classes):
         return found | {"0": NO_DATA}
     if rest and numbered and not legend and set(found.values()) <= {NO_DATA}:
-        first = _first_number({int(value) for value in rest}, classes, in_raster, path)
+        # Where something else marks unlabelled ground and no class is missing, 0 can only be the first.
+        is_whole = in_raster and found and len(classes) > 2 and rest == [*map(str, range(len(classes)))]
+        first = 0 if is_whole else _first_number(set(map(int, rest)), classes, in_raster, path)
         return found | {value: int(value) - first if int(value) >= first else NO_DATA for value in rest}
     if rest:
+        if any("\ufffd" in value for value in rest):
+            raise InputError(
+                f"The names in {path} are not in UTF-8. Save it as that: in Excel, as CSV UTF-8."
+            )
         raise InputError(
             f"{path} has {listed([value[:40] for value in rest])}, and the classes are {listed(classes)}. "
             f'Say what each means, as in --legend "{rest[0]:.40}={classes[0]}", with - for one to leave out.'
@@ -101,15 +106,24 @@ def resolve(
 
 
 def _first_number(numbers: set[int], classes: Sequence[str], in_raster: bool, path: Path) -> int:
-    """Whether classes are counted from 0 or from 1. In a raster counted from 1, 0 is unlabelled."""
+    """Whether classes are counted from 0 or from 1, where the numbers leave no doubt.
+
+    A raster's 0 may be the first class or unlabelled ground. Of two classes, 1 may mean "present".
+    """
     count, highest = len(classes), max(numbers)
     if highest == count and (in_raster or 0 not in numbers):
         return 1
-    if highest < count and 0 in numbers and (len(numbers) == count or not in_raster):
+    if highest < count and 0 in numbers and not in_raster and count != 2:
         return 0
-    example = ",".join([*["0=-"] * (0 in numbers), *(f"{i}={name}" for i, name in enumerate(classes[:3], 1))])
-    fault = "do not fit" if highest >= count else "may count from 0 or from 1 through"
+    from_0, from_1 = (",".join(f"{i}={name}" for i, name in enumerate(classes, first)) for first in (0, 1))
+    from_1 = "0=-," * (0 in numbers) + from_1
+    found = f"The numbers in {path}, {listed([str(number) for number in sorted(numbers)])},"
+    if highest >= count:
+        raise InputError(
+            f'{found} do not fit the classes. Say what each means, as in --legend "{from_1}", where - leaves '
+            "one out."
+        )
     raise InputError(
-        f"The numbers in {path}, {listed([str(number) for number in sorted(numbers)])}, {fault} the classes "
-        f'{listed(classes)}. Say what each means, as in --legend "{example}", where - leaves one out.'
+        f'{found} may count the classes from 0 or from 1. Say which, with --legend "{from_0}" or --legend '
+        f'"{from_1}", where - leaves one out.'
     )

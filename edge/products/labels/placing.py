@@ -1,6 +1,7 @@
 """Putting the shapes of a vector file or a table on each image's pixels."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +19,8 @@ from edge.products.canvas import Canvas
 from edge.products.labels import sheets
 from edge.products.labels.shapes import Shapes
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -29,19 +32,37 @@ class Reading:
     layer: str | None = None
 
 
-def shapes_on(paths: Sequence[Path], canvases: Sequence[Canvas], reading: Reading) -> Iterator[Shapes]:
+def shapes_on(paths: Sequence[Path], canvases: Sequence[Canvas], reading: Reading) -> list[Shapes]:
     """Each canvas's shapes, from its own file or from one that they all share."""
     shared, crs_wkt = len(set(paths)) < len(paths), reading.crs and _wkt(reading.crs)
     read_table, read_vectors = lru_cache(1)(sheets.read), lru_cache(1)(vectors.read)
+    found, missed = [], []
     for path, canvas in zip(paths, canvases, strict=True):
-        if path.suffix.lower() in sheets.SUFFIXES:
-            yield _from_table(path, read_table(path), canvas, crs_wkt, shared)
-            continue
-        if shared and not canvas.grid:
-            raise InputError(f"{canvas.name} has no place on the map, so it needs its own file, in a folder.")
-        found = read_vectors(path, reading.layer)
-        geometries = _on_canvas(replace(found, crs_wkt=crs_wkt or found.crs_wkt), canvas)
-        yield Shapes(path, geometries, found.fields, np.arange(len(found)) + 1)
+        source = (
+            read_table(path) if path.suffix.lower() in sheets.SUFFIXES else read_vectors(path, reading.layer)
+        )
+        try:
+            if isinstance(source, Vectors):
+                found.append(_from_vectors(source, canvas, crs_wkt, shared))
+            else:
+                found.append(_from_table(path, source, canvas, crs_wkt, shared))
+        except InputError:
+            # One file for a whole property need not have a shape on each of its mosaics.
+            missed.append(canvas.name)
+            if not (shared and canvas.grid) or len(missed) == len(canvases):
+                raise
+            none = np.empty(0, object)
+            found.append(Shapes(path, none, dict.fromkeys(source.fields, none), np.empty(0, int)))
+    if missed:
+        log.warning("Nothing in %s lies on %s.", paths[0], listed(missed))
+    return found
+
+
+def _from_vectors(found: Vectors, canvas: Canvas, crs_wkt: str | None, shared: bool) -> Shapes:
+    if shared and not canvas.grid:
+        raise InputError(f"{canvas.name} has no place on the map, so it needs its own file, in a folder.")
+    geometries = _on_canvas(replace(found, crs_wkt=crs_wkt or found.crs_wkt), canvas)
+    return Shapes(found.path, geometries, found.fields, np.arange(len(found)) + 1)
 
 
 def _from_table(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
 
+import cv2
 import numpy as np
 import rasterio
 from rasterio import Affine
@@ -49,14 +50,20 @@ class ClassRaster:
             return cls(path, Canvas(path.stem, raster.shape, grid_of(raster), striped), names)
 
     def values(self, as_colours: bool = False) -> dict[int, str]:
-        """Each code that occurs, as text: a name, a number or #rrggbb. A palette may give the colours."""
+        """Each code that occurs, as text: a name, a number or #rrggbb. A palette may give the colours.
+
+        Empty text stands for the pixels that the file marks as having no data.
+        """
         if self.names:
             return dict(enumerate(self.names))
         codes: set[float] = set()
+        blank: dict[int, str] = {}
         with self._opened(self.canvas) as raster:
             for window in self.canvas.windows():
                 found, present = self._codes(raster, window)
-                found = found.ravel() if present is None else found[present]
+                if present is not None and not present.all():
+                    found, blank = found[present], {-1: ""}
+                found = found.ravel()
                 # Labels come in long runs, so only the changes need sorting.
                 codes.update(np.unique(np.append(found[:1], found[1:][found[1:] != found[:-1]])).tolist())
                 if len(codes) > MAX_VALUES or any(code % 1 for code in codes):
@@ -66,11 +73,11 @@ class ClassRaster:
                     )
             whole = [int(code) for code in codes]
             if as_colours and raster.colorinterp[0] is ColorInterp.palette:
-                return {code: "#" + bytes(raster.colormap(1)[code][:3]).hex() for code in whole}
+                return blank | {code: "#" + bytes(raster.colormap(1)[code][:3]).hex() for code in whole}
             if raster.count < 3:
-                return {code: str(code) for code in whole}
+                return blank | {code: str(code) for code in whole}
         grey = not as_colours and all(code % 0x010101 == 0 for code in whole)
-        return {code: str(code & 255) if grey else f"#{code:06x}" for code in whole}
+        return blank | {code: str(code & 255) if grey else f"#{code:06x}" for code in whole}
 
     @contextmanager
     def reading(self, canvas: Canvas, classes: Mapping[int, int]) -> Iterator[Callable[[Window], np.ndarray]]:
@@ -82,11 +89,11 @@ class ClassRaster:
         def read(window: Window) -> np.ndarray:
             found, present = self._codes(raster, window)
             if found.dtype == np.uint8:
-                labels = by_byte.take(found)
+                labels = cv2.LUT(found, by_byte)
             else:
                 places = np.searchsorted(codes, found).clip(max=len(classes))
                 labels = np.where(codes[places] == found, table[places], np.uint8(NO_DATA))
-            return labels if present is None else np.where(present, labels, np.uint8(NO_DATA))
+            return labels if present is None else np.maximum(labels, ~present * np.uint8(NO_DATA))
 
         with self._opened(canvas) as raster:
             yield read

@@ -1,17 +1,20 @@
 """Labelled polygons, boxes and points, laid on a canvas."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 
 import numpy as np
+import orjson
 import shapely
 from rasterio import Affine
 from rasterio.features import rasterize
 
 from edge.bands import listed
 from edge.errors import InputError
+from edge.geo import vectors
 from edge.products.canvas import Window, shape_of
 from edge.products.labels import csvs, naming
 from edge.results import NO_DATA
@@ -20,6 +23,16 @@ _CLASS_HEADINGS = (
     *("class", "class_name", "label", "class_id", "class_value", "label_id", "category", "species"),
     *("type", "code", "name"),
 )
+
+
+def inside(shape: shapely.Geometry, window: Window) -> np.ndarray:
+    """Which pixels of a window have their centres in a polygon."""
+    left, top, right, bottom = shape.bounds
+    if shape.area < (right - left) * (bottom - top) * (1 - 1e-9):
+        return vectors.covered(shape, *window)
+    # Most quadrats and marked plants are upright boxes, and GDAL takes half a millisecond to begin.
+    y, x = (np.arange(span.start, span.stop) + 0.5 for span in window)
+    return ((y > top) & (y <= bottom))[:, None] & (x > left) & (x <= right)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,26 +88,37 @@ class ShapeLabels:
     shapes: Shapes
     classes: np.ndarray  # uint8 (shape,), NO_DATA for one to leave out
 
-    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray, int] | None:
-        """Each pixel's class and shape number, and a count of those that two classes claim and none gets."""
+    def read(self, window: Window) -> tuple[np.ndarray, Callable[[], np.ndarray], int] | None:
+        """Each pixel's class, a function for its shape's number, and a count of the pixels in two classes."""
         rows, columns = window
         near = self._tree.query(shapely.box(columns.start, rows.start, columns.stop, rows.stop))
         if not len(near := near[self.classes[near] != NO_DATA]):
             return None
         near = near[np.lexsort((near, self.classes[near]))]
         classes = np.append(NO_DATA, self.classes[near]).astype(np.uint8)
-        outlines = [
-            (geometry.__geo_interface__, i) for i, geometry in enumerate(self.shapes.geometries[near], 1)
-        ]
+        # Rasterio's own way from Shapely takes longer than the drawing.
+        outlines = list(zip(map(orjson.loads, self._geojson[near]), count(1)))
         shift = Affine.translation(columns.start, rows.start)
         top = rasterize(outlines, shape_of(window), transform=shift, dtype="int32")
-        labels, disputed = classes[top], 0
-        if classes[1] != classes[-1]:
+        labels, disputed = classes.take(top), 0
+        if self._is_contested[near].any():
             # Drawn in the other order, a pixel of two classes shows the other.
-            other = classes[rasterize(outlines[::-1], shape_of(window), transform=shift, dtype="int32")]
+            other = classes.take(rasterize(outlines[::-1], shape_of(window), transform=shift, dtype="int32"))
             disputed = int(np.count_nonzero(labels != other))
             labels[labels != other] = NO_DATA
-        return labels, np.append(0, self.shapes.numbers[near]).astype(np.int32)[top], disputed
+        numbers = np.append(0, self.shapes.numbers[near]).astype(np.int32)
+        return labels, lambda: numbers.take(top), disputed
+
+    @cached_property
+    def _geojson(self) -> np.ndarray:
+        return shapely.to_geojson(self.shapes.geometries)
+
+    @cached_property
+    def _is_contested(self) -> np.ndarray:
+        """Whether each shape's bounds come within a pixel of those of a shape of another class."""
+        reaches = shapely.box(*(shapely.bounds(self.shapes.geometries) + np.array([-1, -1, 1, 1])).T)
+        own, other = self._tree.query(reaches)
+        return np.isin(np.arange(len(reaches)), own[self.classes[own] != self.classes[other]])
 
     @cached_property
     def _tree(self) -> shapely.STRtree:
