@@ -15,7 +15,7 @@ from typing import Any
 import grpc
 
 from edge.errors import InputError, MachineError
-from edge.service import limits, wire
+from edge.service import bulk, limits, wire
 from edge.service.address import Address
 from edge.service.credentials import SERVER_NAME, Credentials
 from edge.service.v1 import swath_pb2 as pb
@@ -93,12 +93,14 @@ class Client:
     def send(self, frame: Frame) -> pb.Receipt:
         """Return once the daemon has the frame on its disk."""
         opening = pb.SendRequest(frame=wire.frame_message(frame)).SerializeToString()
+        # Outside the generator, where gRPC would take a fault for a lost link.
+        parts = [memoryview(data) for _, data in frame.parts]
 
         def messages() -> Iterator[bytes]:
             yield opening
-            for _, data in frame.parts:
+            for data in parts:
                 for start in range(0, len(data), _PIECE_BYTES):
-                    yield wire.data_message(memoryview(data)[start : start + _PIECE_BYTES])
+                    yield bulk.data_request(data[start : start + _PIECE_BYTES])
 
         return self._call(self._send, messages)
 

@@ -13,7 +13,7 @@ from grpc.aio import ServicerContext
 
 from edge import __version__
 from edge.errors import InputError, MachineError, SwathError
-from edge.service import limits, updates, wire
+from edge.service import bulk, limits, updates, wire
 from edge.service.monitoring import event
 from edge.service.station import Station
 from edge.service.v1 import swath_pb2 as pb
@@ -215,7 +215,7 @@ async def _next_content(context: ServicerContext) -> pb.Frame | memoryview | Non
         raise wire.InterruptedCallError(
             "The sender fell silent in mid-frame. Send the frame again."
         ) from error
-    return None if message is grpc.aio.EOF else wire.send_request(message)
+    return None if message is grpc.aio.EOF else bulk.request_content(message)
 
 
 async def _pieces(

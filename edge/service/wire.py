@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from google.protobuf import json_format
-from google.protobuf.message import DecodeError
 from google.protobuf.timestamp_pb2 import Timestamp
 from grpc import StatusCode
 
@@ -17,7 +16,7 @@ from edge.errors import InputError, LimitError, MachineError
 from edge.place import Attitude, Lens, Pose
 from edge.results import ClassMap, Detections
 from edge.scene import Units
-from edge.service import png
+from edge.service import bulk, png
 from edge.service.v1 import swath_pb2 as pb
 from edge.survey.frames import ConflictError, Frame, Index, Layout, ModelInfo, Outcome, Status, Wanted
 from edge.survey.patches import Patches
@@ -25,7 +24,6 @@ from edge.survey.placement import Placement
 
 #: Sent as a subscription opens, so that a client knows it is through before any result comes.
 RECORD_HEADER = "swath-record-id"
-_DATA, _CORNERS = pb.SendRequest.DATA_FIELD_NUMBER, pb.Patch.CORNERS_PX_FIELD_NUMBER
 _POSE_OPTIONS = ("altitude_m", "above_takeoff_m", "above_ground_m", "position_error_m")
 
 
@@ -90,29 +88,6 @@ def frame(message: pb.Frame) -> Frame:
     )
 
 
-def data_message(data: memoryview) -> bytes:
-    """A SendRequest with this `data`, made in one copy where protobuf takes four."""
-    return _prefix(_DATA, len(data)) + data
-
-
-def send_request(encoded: bytes) -> pb.Frame | memoryview | None:
-    """What a SendRequest holds. Data is not copied."""
-    for size in range(max(0, len(encoded) - 5), len(encoded) - 1):
-        if len(prefix := _prefix(_DATA, size)) + size == len(encoded) and encoded.startswith(prefix):
-            return memoryview(encoded)[len(prefix) :]
-    try:
-        message = pb.SendRequest.FromString(encoded)
-    except DecodeError as error:
-        raise InputError("Send takes swath.v1.SendRequest messages, and this is not one.") from error
-    return memoryview(message.data) if message.HasField("data") else _optional(message, "frame")
-
-
-def _prefix(field: int, size: int) -> bytes:
-    """What protobuf writes before a field's bytes: its key, and their count at seven bits a byte."""
-    sevens = [size >> shift & 127 for shift in range(0, size.bit_length() or 1, 7)]
-    return bytes([field << 3 | 2, *(128 | seven for seven in sevens[:-1]), sevens[-1]])
-
-
 def model_message(model: Any, description: Mapping[str, Any] | None = None) -> pb.Model:
     """`model` is a Model or a ModelInfo."""
     message = pb.Model(
@@ -141,10 +116,13 @@ def encoded(outcome: Outcome, confidence: bool) -> bytes:
         placement=pb.Placement(**asdict(outcome.placement)) if outcome.placement else None,
     )
     message.calibration.update(outcome.calibration)
+    rasters: list[bytes | memoryview] = []
     if isinstance(result := outcome.result, ClassMap):
         message.class_map.png = png.encode(result.classes)
         message.class_map.cover.update(result.cover())
-        message.class_map.confidence = result.confidence.tobytes() if confidence else b""
+        if confidence:
+            raster = bulk.field(pb.ClassMap.CONFIDENCE_FIELD_NUMBER, bulk.samples(result.confidence))
+            rasters += bulk.field(pb.Result.CLASS_MAP_FIELD_NUMBER, *raster)
     elif result:
         for kind, score, box in zip(result.classes, result.scores, result.boxes_px.tolist(), strict=True):
             sides = dict(zip(("left_px", "top_px", "right_px", "bottom_px"), box, strict=True))
@@ -152,9 +130,13 @@ def encoded(outcome: Outcome, confidence: bool) -> bytes:
     if outcome.patches:
         _add_patches(message, outcome.patches)
     for name, index in outcome.indices.items():
-        raster = b"" if index.raster is None else index.raster.tobytes()
-        message.indices.add(name=name, statistics=index.statistics, raster=raster)
-    return message.SerializeToString()
+        pieces: list[bytes | memoryview] = [
+            pb.Index(name=name, statistics=index.statistics).SerializeToString()
+        ]
+        if index.raster is not None:
+            pieces += bulk.field(pb.Index.RASTER_FIELD_NUMBER, bulk.samples(index.raster))
+        rasters += bulk.field(pb.Result.INDICES_FIELD_NUMBER, *pieces)
+    return b"".join([message.SerializeToString(), *rasters])
 
 
 def outcome(message: pb.Result) -> Outcome:
@@ -197,10 +179,7 @@ def outcome(message: pb.Result) -> Outcome:
 
 
 def _add_patches(message: pb.Result, patches: Patches) -> None:
-    # Corners are spelt as four-byte varints, which protobuf reads far faster than a list of numbers.
-    px = patches.corners_px.astype("<u4")
-    corners = px & 0x7F | px << 1 & 0x7F00 | px << 2 & 0x7F0000 | px << 3 & 0x7F000000 | 0x808080
-    ring_sizes = np.diff(patches.ring_starts)
+    corners, ring_sizes = bulk.varints(patches.corners_px), np.diff(patches.ring_starts)
     for i, (x_px, y_px) in enumerate(patches.centres_px.tolist()):
         first, end = patches.patch_starts[i : i + 2]
         outline = corners[patches.ring_starts[first] : patches.ring_starts[end]].tobytes()
@@ -211,7 +190,7 @@ def _add_patches(message: pb.Result, patches: Patches) -> None:
             x_px=x_px,
             y_px=y_px,
             ring_sizes=ring_sizes[first:end].tolist(),
-        ).MergeFromString(_prefix(_CORNERS, len(outline)) + outline)
+        ).MergeFromString(b"".join(bulk.field(pb.Patch.CORNERS_PX_FIELD_NUMBER, outline)))
 
 
 def _patches(message: pb.Result) -> Patches:

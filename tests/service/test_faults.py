@@ -38,17 +38,18 @@ def test_kills_at_random_moments_lose_and_double_nothing(tmp_path):
         for seed in itertools.takewhile(lambda _: not landed.is_set(), itertools.count()):
             client.send(kit.frame(seed, shape=SHAPE))
             acknowledged.append(seed)
+            kit.eventually(lambda: len(acknowledged) - len(seen) < 8 or landed.is_set(), 120)
 
     with ThreadPoolExecutor() as threads, kit.Link() as link, Client(link.address, connect_s=60) as client:
         flying = threads.submit(fly)
         watching = threads.submit(lambda: [seen.append(outcome) for outcome in client.results()])
         for _ in range(3):
-            with kit.Daemon(tmp_path / "data") as daemon:
+            with kit.Daemon(tmp_path / "data", "--no-page") as daemon:
                 link.target, before = daemon.address, len(acknowledged)
                 kit.eventually(lambda before=before: len(acknowledged) > before)
                 time.sleep(moments.uniform(0.01, 0.15))
         landed.set()
-        with kit.Daemon(tmp_path / "data") as daemon:
+        with kit.Daemon(tmp_path / "data", "--no-page") as daemon:
             link.target = daemon.address
             flying.result()
             kit.eventually(lambda: len(seen) >= len(acknowledged) or watching.done())
@@ -59,7 +60,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(tmp_path):
 def test_a_link_cut_in_mid_frame_loses_and_doubles_nothing(tmp_path):
     moments = random.Random(2)
     with (
-        kit.Daemon(tmp_path / "data") as daemon,
+        kit.Daemon(tmp_path / "data", "--no-page") as daemon,
         kit.Link(daemon.address) as link,
         ThreadPoolExecutor() as threads,
     ):
@@ -77,7 +78,7 @@ def test_a_link_cut_in_mid_frame_loses_and_doubles_nothing(tmp_path):
 def test_a_stalled_subscriber_holds_up_neither_others_nor_a_clean_stop(tmp_path):
     shape, wanted = (600, 800), Wanted(("NDVI", "DVI"), index_rasters=True)
     with (
-        kit.Daemon(tmp_path / "data", "--metrics-port", "0") as daemon,
+        kit.Daemon(tmp_path / "data", "--no-page", "--metrics-port", "0") as daemon,
         grpc.insecure_channel(daemon.address, [("grpc.http2.bdp_probe", 0)]) as channel,
         Client(daemon.address) as client,
     ):
@@ -117,7 +118,7 @@ def test_a_disk_that_takes_no_more_refuses_frames_and_holds_results_back(tmp_pat
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size_bytes or hard, hard))
 
     shape, wanted = (400, 400), Wanted(("NDVI", "DVI", "SRI"), index_rasters=True)
-    with kit.Daemon(tmp_path / "data") as daemon, Client(daemon.address) as client:
+    with kit.Daemon(tmp_path / "data", "--no-page") as daemon, Client(daemon.address) as client:
         limit_files_to(500_000)  # less than the frame
         with pytest.raises(MachineError, match="cannot keep its record"):
             client.send(kit.frame(0, shape=shape, wanted=wanted))

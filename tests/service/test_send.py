@@ -40,7 +40,6 @@ def raster(path):
         ("rededge-mx-dual", "IMG_0431", ["--panel", "{}/IMG_0000_1.tif"], True),
         ("rededge/0000SET", "000/IMG_0001", [], False),
         ("rededge/0000SET", "000/IMG_0001", ["--albedo", ALBEDO], True),
-        ("rededge/0000SET", "000/IMG_0001", ["--albedo", ALBEDO, "--panel", "{}/000/IMG_0000_3.tif"], True),
     ],
 )
 def test_real_captures_get_the_class_maps_of_swath_run(

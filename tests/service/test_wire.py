@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from edge.errors import InputError
-from edge.service import png, wire
+from edge.service import bulk, png, wire
 from edge.service.v1 import swath_pb2 as pb
 from edge.survey.frames import Outcome, Status
 from edge.survey.patches import Patches
@@ -19,9 +19,9 @@ from edge.survey.patches import Patches
 def test_a_data_message_is_protobufs_own(size):
     data = np.random.default_rng(size).bytes(size)
     encoded = pb.SendRequest(data=data).SerializeToString()
-    assert wire.data_message(memoryview(data)) == encoded
-    assert wire.send_request(encoded).obj is encoded
-    assert wire.send_request(encoded) == data
+    assert bulk.data_request(memoryview(data)) == encoded
+    assert bulk.request_content(encoded).obj is encoded
+    assert bulk.request_content(encoded) == data
 
 
 @given(st.lists(st.sampled_from([0, 1, 2, 3, 0x0A, 0x12, 0x18, 0x80, 0x81]), max_size=8).map(bytes))
@@ -30,10 +30,10 @@ def test_any_bytes_are_read_as_protobuf_reads_them(encoded):
         message = pb.SendRequest.FromString(encoded)
     except DecodeError:
         with pytest.raises(InputError, match="SendRequest"):
-            wire.send_request(encoded)
+            bulk.request_content(encoded)
     else:
         kind = message.WhichOneof("content")
-        assert wire.send_request(encoded) == (kind and getattr(message, kind))
+        assert bulk.request_content(encoded) == (kind and getattr(message, kind))
 
 
 @given(arrays(np.int32, (5, 2), elements=st.integers(0, 2**28 - 1)))
