@@ -1,26 +1,21 @@
-"""The map page and the exports, on a flight of 2,000 frames and about 10,000 plants.
+"""The map page in Chromium: on a flight of 2,000 frames and 10,000 plants, and on `wide.products`' maps.
 
-    python -m benchmarks.page             the page in Chromium, and the exports
-    python -m benchmarks.page build       only builds the map, which takes a minute or two
-    python -m benchmarks.page inference   a model's speed, with and without a busy page beside it
-
-The map is built once, into --cache, by the daemon's own map code from drawn frames and their true boxes.
+The flight's map is built once, by the daemon's own map code, from drawn frames and their true boxes.
 Chromium must be on PATH. It draws in software, on the same cores as the server.
 """
 
-import argparse
 import http.client
 import json
 import shutil
+import statistics
 import subprocess
-import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import cycle, product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -28,7 +23,8 @@ from urllib.parse import urlsplit
 import cv2
 import numpy as np
 
-from benchmarks.workloads import CACHE
+from benchmarks.rows import CACHE, SWATH, Row, timed
+from benchmarks.wide.products import SITES, exports
 from edge.bands import RGB
 from edge.geo import ties
 from edge.geo.fix import Locator
@@ -40,6 +36,7 @@ from edge.service.page import hosting
 from edge.survey.atlas import Atlas
 from edge.survey.frames import ModelInfo, Outcome, Status
 from edge.survey.map import sightings
+from edge.survey.map.reading import SurveyMap
 from edge.survey.placement import Located
 from edge.survey.review.plane import Plane
 
@@ -50,9 +47,11 @@ ACROSS_PX, ALONG_PX, RADIUS_PX = 192, 96, 7
 #: These shots are never taken, which leaves a gap.
 MISSED = set(product((11, 12), range(20, 26)))
 #: The last so many frames arrive while the page is open.
-LIVE = 10
+LIVE = 5
 PLANE = Plane(149.1, -36.3)
 MODEL = ModelInfo("drawn", "detect", ("weed",), ("weed",), "0" * 64)
+FLIGHT = "2,000 frames"
+PRESS = "id => document.getElementById(id).click()"
 #: Drags and zooms for so many frames, and returns the milliseconds between them.
 ROAM = """async frames => {
   const canvas = document.getElementById("map"), times = [];
@@ -116,8 +115,8 @@ class Field:
             atlas.fill(str(number), located.scene, found)
         atlas.note(Outcome("flight", str(number), Status.DONE))
 
-    def mapped(self, cache: Path) -> Path:
-        if not (folder := cache / "page-flight").exists():
+    def mapped(self) -> Path:
+        if not (folder := CACHE / "page-flight").exists():
             (part := folder.with_suffix(".part")).mkdir(parents=True, exist_ok=True)
             with closing(Atlas(part, "flight")) as atlas:
                 for number in range(len(atlas.noted()), len(self.shots) - LIVE):
@@ -128,58 +127,65 @@ class Field:
         return folder
 
 
-def timed(job: Callable[[], object]) -> float:
+@contextmanager
+def viewed(folder: Path) -> Iterator[str]:
+    """Yield the address of `swath view`."""
+    command = [*SWATH, "view", str(folder), "--listen", "127.0.0.1:0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline())["page"]
+        finally:
+            process.kill()
+
+
+def until(page: Any, selector: str, text: str = "") -> None:
+    script = "([selector, text]) => document.querySelector(selector)?.textContent.includes(text)"
+    deadline = time.monotonic() + 300
+    while not page.evaluate(script, [selector, text]):
+        assert time.monotonic() < deadline, f"{selector} never showed {text}"
+        time.sleep(0.005)
+
+
+def _used(page: Any, title: str, folder: Path, more: Callable[[], Iterable[Row]]) -> Iterator[Row]:
+    """What a crew does with a survey. Its verdict is taken back afterwards."""
+
+    def step(work: str, act: Callable[[], object], selector: str, text: str = "") -> Row:
+        return Row(f"page, {work}: {title}", "s", timed(lambda: (act(), until(page, selector, text)))[0])
+
     start_s = time.perf_counter()
-    job()
-    return round(time.perf_counter() - start_s, 3)
-
-
-def spread(values: Any) -> dict[str, float]:
-    return dict(zip(("median", "p95"), np.percentile(values, (50, 95)).round(3).tolist(), strict=True))
-
-
-def in_browser(field: Field, folder: Path, url: str) -> dict[str, Any]:
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright, closing(Atlas(folder, "flight")) as atlas:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 800})
-
-        def until(selector: str, text: str = "") -> None:
-            script = "([selector, text]) => document.querySelector(selector)?.textContent.includes(text)"
-            while not page.evaluate(script, [selector, text]):
-                time.sleep(0.005)
-
+    with viewed(folder) as url:
         page.goto(url)
-        found: dict[str, Any] = {"first_map_s": timed(lambda: until("#map[aria-busy=false]"))}
-        found["frame_ms_while_zooming"] = spread(page.evaluate(ROAM, 240))
-        page.click("#fit")
-        page.wait_for_timeout(100)
-        until("#map[aria-busy=false]")
-        found["tap_to_card_s"] = timed(lambda: (page.mouse.click(450, 300), until("#card:not([hidden])")))
-        found["reject_to_saved_s"] = timed(lambda: (page.click("#rejected"), until("#meaning", "Saved")))
-        shown_s = []
+        until(page, "#map[aria-busy=false]")
+        yield Row(f"page, `swath view` to first map: {title}", "s", time.perf_counter() - start_s)
+        median_ms, worst_ms = np.percentile(page.evaluate(ROAM, 90), (50, 95))
+        yield Row(f"page, a frame while zooming: {title}", "ms", median_ms, note=f"{worst_ms:.0f} ms at p95")
+        until(page, "#map[aria-busy=false]")
+        try:
+            yield step("first card", lambda: page.evaluate(PRESS, "review"), "#card:not([hidden])")
+            yield step("reject", lambda: page.evaluate(PRESS, "rejected"), "#tally", "1 rejected")
+            yield from more()
+        finally:
+            (folder / "verdicts.json").unlink(missing_ok=True)
+            page.goto("about:blank")
+
+
+def _in_flight(page: Any, field: Field, folder: Path) -> Iterator[Row]:
+    shown_s = []
+    with closing(Atlas(folder, "flight")) as atlas:
         for number in range(len(field.shots) - LIVE, len(field.shots)):
             time.sleep(number % 5 / 5)
             field.fly(atlas, number)
             atlas.draw(4)
-            shown_s.append(timed(lambda n=number: until("#facts", f"{n + 1:,} frames analysed")))
-        return found | {"frame_to_page_s": spread(shown_s), "plants": page.text_content("#tally b")}
+            shown_s.append(timed(until, page, "#facts", f"{number + 1:,} frames analysed")[0])
+    yield Row(f"page, a new frame on the map to the screen: {FLIGHT}", "s", statistics.median(shown_s))
+    page.click("#close")
+    start_s = time.perf_counter()
+    with page.expect_download():
+        page.get_by_role("button", name="Spray zones").click()
+    yield Row(f"page, spray zones downloaded: {FLIGHT}", "s", time.perf_counter() - start_s)
 
 
-def exports(folder: Path) -> dict[str, float]:
-    def run(*arguments: Any) -> None:
-        command = [Path(sys.executable).with_name("swath"), *arguments, "--overwrite"]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-
-    names = {"spray": "zones.shp", "waypoints": "route.gpx", "report": "report.html"}
-    return {
-        f"{job}_s": timed(lambda j=job, n=name: run(j, folder, "-o", folder / n))
-        for job, name in names.items()
-    }
-
-
-def inference(url: str) -> dict[str, Any]:
+def _inference(folder: Path) -> Row:
     """The page is asked for tile after tile with no pause, which no crew could do."""
     from edge.sim.cameras import preset
     from edge.sim.flight import Flight
@@ -188,51 +194,48 @@ def inference(url: str) -> dict[str, Any]:
     scene = Scene.from_arrays(
         {name: shot.reflectance(name) for name in ("blue", "green", "red", "rededge", "nir")}
     )
-    link, served = http.client.HTTPConnection(urlsplit(url).netloc), []
-
-    def ask(column: int) -> None:
-        link.request("GET", f"/api/tile?survey=.&view=Photo&level=-3&column={column}&row=-2")
-        served.append(len(link.getresponse().read()))
-
-    def roam() -> None:
-        for column in cycle(range(6)):
-            is_busy.wait()
-            ask(column)
-
-    ask(0)
-    threading.Thread(target=roam, daemon=True).start()
     times_s: dict[bool, list[float]] = {False: [], True: []}
-    for busy in [False, True] * 3:
-        (is_busy.set if busy else is_busy.clear)()
-        times_s[busy] += [timed(lambda: model.predict(scene)) for _ in range(6)][1:]
-    is_busy.clear()
-    time.sleep(0.5)
-    return {
-        "alone_s": spread(times_s[False]),
-        "beside_a_busy_page_s": spread(times_s[True]),
-        "tiles": len(served),
-    }
+    with (
+        hosting.listening("127.0.0.1:0", None) as listener,
+        hosting.beside(hosting.Page(folder), listener) as url,
+    ):
+        link, served = http.client.HTTPConnection(urlsplit(url).netloc), []
+
+        def ask(column: int) -> None:
+            link.request("GET", f"/api/tile?survey=.&view=Photo&level=-3&column={column}&row=-2")
+            served.append(link.getresponse().read())
+
+        def roam() -> None:
+            for column in cycle(range(6)):
+                is_busy.wait()
+                ask(column)
+
+        ask(0)
+        threading.Thread(target=roam, daemon=True).start()
+        for busy in [False, True] * 4:
+            (is_busy.set if busy else is_busy.clear)()
+            times_s[busy] += [timed(model.predict, scene)[0] for _ in range(6)][1:]
+        is_busy.clear()
+        time.sleep(0.5)
+    assert all(tile.startswith(b"\xff\xd8") for tile in served)
+    alone_s, beside_s = map(statistics.median, times_s.values())
+    note = f"{alone_s:.3f} s alone; {len(served) / sum(times_s[True]):.0f} tiles a second"
+    return Row("a frame's inference, while tiles are fetched without pause", "s", beside_s, note=note)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("which", nargs="?", default="page", choices=["page", "inference", "build"])
-    parser.add_argument("--cache", type=Path, default=CACHE)
-    args, field = parser.parse_args(), Field()
-    built = field.mapped(args.cache)
-    if args.which == "build":
-        return
-    with tempfile.TemporaryDirectory() as scratch, hosting.listening("127.0.0.1:0", None) as listener:
-        folder = shutil.copytree(built, Path(scratch, "flight"))
-        with hosting.beside(hosting.Page(folder), listener) as url:
-            found = (
-                inference(url)
-                if args.which == "inference"
-                else in_browser(field, folder, url) | exports(folder)
-            )
-    for name, value in found.items():
-        print(f"{name}: {json.dumps(value)}")
+def rows(data: Path) -> Iterator[Row]:
+    from playwright.sync_api import sync_playwright
 
-
-if __name__ == "__main__":
-    main()
+    field = Field()
+    with TemporaryDirectory() as scratch:
+        flight = shutil.copytree(field.mapped(), Path(scratch, "flight"))
+        yield _inference(flight)
+        with sync_playwright() as playwright:
+            flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+            page = browser.new_page(viewport={"width": 1280, "height": 800})
+            yield from _used(page, FLIGHT, flight, lambda: _in_flight(page, field, flight))
+            for site in SITES:
+                yield from _used(page, site.title, site.mapped(), list)
+        plants = sum(SurveyMap(flight).summary()["counts"].values())
+        yield from exports(FLIGHT, flight, plants, Path(scratch))
