@@ -21,12 +21,11 @@ def write(
     path: Path, features: Features, output: Path, flags: inputs.Flags, tiling: Tiling, overwrite: bool = False
 ) -> dict[str, Any]:
     """Write one float32 band a feature, with NaN for no data, and say what was written."""
-
     if output.exists() and (
         inputs.kind(output) is inputs.Kind.CAPTURE or any(map(output.samefile, inputs.files_of(path)))
     ):
         raise InputError(f"{output} is imagery that would be lost. Give another name for the output.")
-    _check_free(output, overwrite)
+    geotiff.check_free(output, overwrite)
     source: Scene | Mosaic
     if inputs.is_tiled(path, flags):
         source = inputs.open_tiled(path, flags, features.bands_for)
@@ -58,10 +57,5 @@ def _write_tiled(run: TiledRun, names: Sequence[str], output: Path, overwrite: b
         # Within the store, so that what a kill leaves behind goes when the run is taken up again.
         with written_aside(whole := store.folder / "whole.tif") as aside:
             cog.write(aside, source, (len(names), *mosaic.shape), RASTERS["indices"], mosaic.grid, dress)
-        _check_free(output, overwrite)
+        geotiff.check_free(output, overwrite)
         whole.replace(output)
-
-
-def _check_free(output: Path, overwrite: bool) -> None:
-    if output.exists() and not overwrite:
-        raise InputError(f"{output} exists. Choose another name, or add --overwrite.")

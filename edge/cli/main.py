@@ -39,6 +39,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except SwathError as error:
             raise (_Refusal if isinstance(error, InputError) else click.ClickException)(str(error)) from error
+        except RuntimeError as error:
+            if "no locator available" not in str(error):  # Numba has no type for this
+                raise
+            raise click.ClickException(
+                "Swath can keep its compiled kernels neither in its own folder nor under ~/.cache. "
+                "Set NUMBA_CACHE_DIR to a folder that only this user can write to."
+            ) from error
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -23,6 +23,11 @@ UNITS_TAG = "SWATH_UNITS"
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
+def check_free(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+
+
 def write(
     path: Path,
     pixels: np.ndarray,

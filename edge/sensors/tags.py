@@ -51,12 +51,12 @@ class Tags:
     byte_order: str = "<"
 
     def numbers(self, name: str) -> tuple[float, ...]:
-        """The numbers in an XMP tag; none if it is absent or holds anything but finite numbers."""
+        """The numbers in an XMP tag; none if it is absent or holds anything but sound numbers."""
         try:
             values = tuple(map(float, self.xmp.get(name, "").replace(",", " ").split()))
         except ValueError:
             return ()
-        return values if all(map(math.isfinite, values)) else ()
+        return values if _are_sound(values) else ()
 
     def number(self, name: str) -> float | None:
         return next(iter(self.numbers(name)), None)
@@ -76,9 +76,9 @@ class Tags:
 
     def position_deg(self) -> tuple[float, float] | None:
         """Latitude and longitude. A receiver with no fix writes zeros, or nothing."""
-        latitude, longitude = (
-            sum(part / 60**i for i, part in enumerate(numbers(self.gps, tag)[:3])) for tag in (2, 4)
-        )
+        if not all(angles := [numbers(self.gps, tag)[:3] for tag in (2, 4)]):
+            return None
+        latitude, longitude = (sum(part / 60**i for i, part in enumerate(angle)) for angle in angles)
         if not (abs(latitude) <= 90 and abs(longitude) <= 180) or latitude == longitude == 0:
             return None
         return (
@@ -105,11 +105,16 @@ def text(directory: Mapping[int, Any], tag: int) -> str:
 
 def numbers(directory: Mapping[int, Any], tag: int) -> tuple:
     value = directory.get(tag)
-    return value if isinstance(value, tuple) and all(map(math.isfinite, value)) else ()
+    return value if isinstance(value, tuple) and _are_sound(value) else ()
 
 
 def number(directory: Mapping[int, Any], tag: int) -> float | None:
     return next(iter(numbers(directory, tag)), None)
+
+
+def _are_sound(values: tuple) -> bool:
+    """No tag that Swath reads is this large, or NaN, unless it is damaged."""
+    return all(abs(value) < 1e12 for value in values)
 
 
 def read_tags(file: BinaryIO, xmp: bytes | None = None) -> Tags:
@@ -124,12 +129,16 @@ def read_tags(file: BinaryIO, xmp: bytes | None = None) -> Tags:
 
 def parse_xmp(packet: bytes | str) -> dict[str, str]:
     """A packet's properties, whether they are written as elements or as attributes."""
+    packet = packet.encode() if isinstance(packet, str) else packet
+    # XMP has no entities, and a few nested ones would unfold into gigabytes. UTF-16 spells it with zeros.
+    if b"<!DOCTYPE" in packet.replace(b"\0", b""):
+        raise InputError("its XMP tags are damaged (they declare a document type)")
     try:
-        root = ElementTree.fromstring(packet.strip(b"\0 \r\n") if isinstance(packet, bytes) else packet)
+        root = ElementTree.fromstring(packet.strip(b"\0 \r\n"))
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"its XMP tags are damaged ({error})") from error
     values = {}
-    for block in root.iterfind(f".//{_RDF}RDF/*" if root.tag != f"{_RDF}RDF" else "*"):
+    for block in next(root.iter(f"{_RDF}RDF"), ()):
         values.update(block.attrib)
         for element in block:
             values[element.tag] = ",".join(filter(None, map(str.strip, element.itertext())))

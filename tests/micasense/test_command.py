@@ -59,6 +59,15 @@ def test_a_lone_band_gives_radiance_but_not_reflectance(swath, tmp_path, monkeyp
     assert describe(path)["missing"] == ["blue", "green", "red", "rededge"]
 
 
+def test_an_earlier_file_is_replaced_only_when_asked(swath, tmp_path):
+    command = "calibrate", frame("altum").write(tmp_path)[0], "--raw-radiance", "-o", tmp_path / "raw.tif"
+    for earlier in (tmp_path / "raw_thermal.tif", tmp_path / "raw.tif"):
+        earlier.write_text("mine")
+        assert f"{earlier} exists" in swath.refusal(*command)
+        assert earlier.read_text() == "mine"
+    assert swath.json(*command, "--overwrite")["bands"] == list(read(earlier))
+
+
 def test_the_cameras_files_are_never_overwritten(swath, tmp_path):
     paths = frame().write(tmp_path)
     before = paths[1].read_bytes()

@@ -173,8 +173,8 @@ def test_a_file_that_claims_a_huge_image_is_refused_from_its_tags():
     ("tag", "value", "message"),
     [
         ("MicaSense:RadiometricCalibration", None, "firmware 2.1.0"),
-        ("MicaSense:RadiometricCalibration", (-1, 0, 0), "negative light"),
-        ("Camera:VignettingPolynomial", (-1, 0), "negative light"),
+        ("MicaSense:RadiometricCalibration", (-1, 0, 0), "impossible light"),
+        ("Camera:VignettingPolynomial", (-1, 0), "impossible light"),
         ("ExposureTime", 0.0, "exposure"),
         ("BlackLevel", None, "black level"),
         ("Camera:PerspectiveFocalLengthUnits", None, "lens calibration"),
@@ -213,6 +213,12 @@ def test_tags_in_either_byte_order(order):
     tifffile.imwrite(file, np.zeros((3, 5), np.uint16), byteorder=order, extratags=extra)
     tags = read_tags(file).tiff
     assert [tags[tag] for tag in (256, 271, 50714, 50000)] == [(5,), "Maker", (1, -2, 3), (0.25,)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_xmp_may_not_declare_entities(encoding):
+    with pytest.raises(InputError, match="document type"):
+        parse_xmp('<!DOCTYPE x [<!ENTITY a "aaaa">]><x>&a;</x>'.encode(encoding))
 
 
 def test_xmp_as_attributes_lists_and_text():

@@ -68,6 +68,13 @@ def test_one_picture_as_a_photo_and_as_a_mosaic(field, picture, run, tmp_path):
     assert_array_equal(others, [first] * 3)
 
 
+def test_a_placed_jpeg_that_lacks_part_of_its_picture_is_refused(picture, refusal, tmp_path):
+    Image.fromarray(picture).save(path := tmp_path / "a.jpg")
+    path.write_bytes(path.read_bytes()[:-500] + b"\xff\xd9")
+    (tmp_path / "a.jgw").write_text("0.05\n0\n0\n-0.05\n500000\n6100000\n")
+    assert "damaged" in refusal(path, "NGRDI", "--tile-size", 20)
+
+
 def test_a_season_gets_a_folder_each_and_skips_what_is_finished(field, swath, tmp_path):
     paths = [field.write(tmp_path / month / "odm_orthophoto.tif") for month in ("may", "june")]
     paths += [field.write(tmp_path / f"july_{name}.tif", field.stack([name])) for name in ("red", "nir")]

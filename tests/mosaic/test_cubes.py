@@ -70,6 +70,8 @@ def test_a_bad_band_is_passed_over(field, indices, tmp_path):
         ({"wavelength": ["668,5", "842,5"]}, "decimals take a point"),
         ({"reflectance_scale_factor": "10,000"}, "`reflectance scale factor`"),
         ({"reflectance_scale_factor": 0}, "`reflectance scale factor`"),
+        ({"map_info": "{UTM, 1, 1, 5000"}, "brace of `map info`"),
+        ({"data_gain_values": [1, "inf"]}, "band 2 a gain of inf"),
         ({"wavelength": None}, "--bands"),
         ({"reflectance_scale_factor": None}, "--scale"),
         ({"reflectance_scale_factor": 1}, "cannot be reflectance"),

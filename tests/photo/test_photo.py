@@ -184,6 +184,21 @@ def test_a_jpeg_whose_end_is_still_zeros_is_refused():
         photo.from_bytes("photo", saved()[:-2000] + bytes(2000))
 
 
+def test_a_jpeg_that_lacks_part_of_its_picture_is_refused():
+    data = saved()
+    claiming = data.replace(struct.pack(">HH", 60, 80), struct.pack(">HH", 600, 800))
+    for damaged in (claiming, data[: -len(data) // 3] + b"\xff\xd9"):
+        with pytest.raises(InputError, match="end before its picture"):
+            photo.from_bytes("photo", damaged)
+    assert scene_of(picture=np.full_like(PICTURE, 128)).valid.all()
+
+
+def test_half_a_position_or_an_impossible_lens_is_none():
+    assert scene_of(gps={3: "E", 4: GPS[4]}).pose is None
+    scene = scene_of(CalibratedFocalLength="1e-300", DewarpData=DEWARP.replace("70.0", "1e308"))
+    assert scene.calibration["lens"] == "FocalLengthIn35mmFilm"
+
+
 def test_size_is_limited_from_the_header():
     jpeg, png = bytearray(saved()), bytearray(saved("PNG"))
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0\0\x11") + 5, 20000, 20000)

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from edge.cli import options
-from edge.errors import InputError
 
 _SOURCES = {"panel": "the panel", "sensor": "the light sensor", "both": "the light sensor, tied to the panel"}
 
@@ -18,6 +17,7 @@ _SOURCES = {"panel": "the panel", "sensor": "the light sensor", "both": "the lig
 )
 @options.calibration
 @click.option("--raw-radiance", is_flag=True, help="Write radiance, unaligned, on each band's own raw grid.")
+@options.overwrite
 @options.as_json
 def command(
     capture: Path,
@@ -26,6 +26,7 @@ def command(
     albedo: tuple[float, ...] | None,
     light: str,
     raw_radiance: bool,
+    overwrite: bool,
     as_json: bool,
 ) -> None:
     """Turn a MicaSense capture into aligned reflectance.
@@ -35,12 +36,11 @@ def command(
     from edge.sensors import micasense
     from edge.sensors.micasense import stack
 
-    if micasense.is_micasense(output):
-        raise InputError(f"{output} is one of the camera's own files; give another name for the output.")
+    stack.check_output(output, overwrite)
     if raw_radiance:
         if panel or albedo or light != "auto":
             click.echo("Radiance does not depend on --panel, --albedo or --light.", err=True)
-        record = stack.write_raw_radiance(capture, output)
+        record = stack.write_raw_radiance(capture, output, overwrite)
         lines = [_written(each) for each in (record, *record["further_outputs"])]
     else:
         record = stack.write_reflectance(micasense.calibrated(capture, panel, albedo, light), output)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import RLock
@@ -161,7 +161,8 @@ class Calibrator:
             drawn.append((light, render(warps, scales)))
 
         expected = self._rig.expected(views, reference)
-        threads.each(lambda job: job(), [place, partial(draw, expected)] if expected else [place])
+        jobs: list[Callable[[], None]] = [place, partial(draw, expected)] if expected else [place]
+        threads.each(lambda job: job(), jobs)
         if (warps := {view: placement.warp for view, placement in placed.items()}) != expected:
             drawn.clear()
             draw(warps)

@@ -5,12 +5,13 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from edge.errors import InputError
-from edge.sensors.micasense.header import Header
-from edge.sensors.tags import CutShortError, number, numbers
+from edge.errors import InputError, LimitError
+from edge.sensors.micasense.header import MAX_SIDE_PX, Header
+from edge.sensors.tags import MAX_TAG_BYTES, CutShortError, number, numbers
 
 #: The sensors have 12 bits, stored in the top of 16. A pixel at this count saw this much light, or more.
 CLIPPED = 65520
+MAX_FILE_BYTES = 2 * MAX_SIDE_PX**2 + MAX_TAG_BYTES
 
 _COMPRESSION, _STRIP_OFFSETS, _STRIP_BYTES = 259, 273, 279
 _UNPACK_PAIRS = 1 << 17  # at a time, to stay in the processor's cache
@@ -18,6 +19,10 @@ _UNPACK_PAIRS = 1 << 17  # at a time, to stay in the processor's cache
 
 def check_length(header: Header, size_bytes: int) -> None:
     """Raise unless a file of this length holds all of its pixels."""
+    if size_bytes > MAX_FILE_BYTES:
+        raise LimitError(
+            f"{header.name} has {size_bytes:,} bytes, and a band's file may have {MAX_FILE_BYTES:,}."
+        )
     if any(start + length > size_bytes for start, length in _strips(header)):
         raise CutShortError(f"{header.name}: its pixels are cut short, or still being written.")
 

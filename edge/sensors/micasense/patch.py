@@ -9,7 +9,6 @@ from edge.geo import lens as optics
 from edge.sensors.micasense import alignment
 from edge.sensors.micasense.alignment import View
 from edge.sensors.micasense.capture import BandFile
-from edge.sensors.micasense.counts import CLIPPED
 from edge.sensors.micasense.header import Header
 from edge.sensors.micasense.qr import Code
 from edge.sensors.micasense.radiance import Response
@@ -17,6 +16,8 @@ from edge.sensors.micasense.radiance import Response
 #: A clean panel's radiance varies by 1 to 3% of its mean; grass, or the edge of a shadow, by far more.
 MAX_UNEVENNESS = 0.06
 _MIN_PIXELS = 100
+#: MicaSense counts a panel as saturated above this, a little short of the sensor's last count.
+_BRIGHTEST_COUNT = 65000
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _patch(file: BandFile, square: np.ndarray) -> Patch | None:
     light, counts = pixels
     if (mean := float(light.mean(dtype=np.float64))) <= 0:
         return None
-    return Patch(file, square, mean, float(light.std()) / mean, float((counts >= CLIPPED).mean()))
+    return Patch(file, square, mean, float(light.std()) / mean, float((counts > _BRIGHTEST_COUNT).mean()))
 
 
 def _has_edges(file: BandFile, square: np.ndarray, mean_count: float) -> bool:

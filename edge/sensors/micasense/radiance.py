@@ -53,7 +53,7 @@ def _model(header: Header, binning: int) -> tuple[float, np.ndarray, np.ndarray]
     readout = 1 + a2 * y / exposure_s - a3 * y
     flat_field = _flat_field(vignette, header.imager.size, binning)
     if flat_field is None or a1 <= 0 or readout.min() <= 0:
-        raise InputError(f"{header.name}: its calibration tags give negative light, so they are damaged.")
+        raise InputError(f"{header.name}: its calibration tags give impossible light, so they are damaged.")
     return black, flat_field, a1 / (65536 * header.gain * exposure_s * readout)
 
 
@@ -62,8 +62,9 @@ def _centres(length_px: int, binning: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=24)
+@np.errstate(all="ignore")
 def _flat_field(vignette: Vignette, size: tuple[int, int], binning: int) -> np.ndarray | None:
-    """One over the vignette, or None if it is not positive everywhere."""
+    """One over the vignette, or None if no lens has such a one."""
     x, y = (_centres(length, binning) for length in size)
     if vignette.centre_px:
         across, down = x - vignette.centre_px[0], y - vignette.centre_px[1]
@@ -79,4 +80,4 @@ def _flat_field(vignette: Vignette, size: tuple[int, int], binning: int) -> np.n
         powers = np.reshape(vignette.powers, (-1, 2, 1))
         across, down = (x / size[0]) ** powers[:, 0], (y / size[1]) ** powers[:, 1]
         falloff = ((down.T * vignette.coefficients) @ across).astype(np.float32)
-    return np.reciprocal(falloff, out=falloff) if falloff.min() > 0 else None
+    return np.reciprocal(falloff, out=falloff) if 0.01 < falloff.min() <= falloff.max() < 100 else None

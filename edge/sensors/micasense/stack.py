@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from edge.errors import InputError
 from edge.scene import Scene
 from edge.sensors import geotiff
 from edge.sensors.micasense import card
@@ -16,6 +17,12 @@ from edge.sensors.micasense.counts import CLIPPED
 from edge.sensors.micasense.radiance import Response
 
 log = logging.getLogger(__name__)
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    if card.is_micasense(path):
+        raise InputError(f"{path} is one of the camera's own files; give another name for the output.")
+    geotiff.check_free(path, overwrite)
 
 
 def write_reflectance(scene: Scene, output: Path) -> dict[str, Any]:
@@ -32,7 +39,7 @@ def write_reflectance(scene: Scene, output: Path) -> dict[str, Any]:
     }
 
 
-def write_raw_radiance(capture_path: Path, output: Path) -> dict[str, Any]:
+def write_raw_radiance(capture_path: Path, output: Path, overwrite: bool = False) -> dict[str, Any]:
     """Write whichever of a capture's bands there are, each on its own sensor's grid.
 
     A TIFF's bands share one size, so a band of another size goes beside `output`, as `NAME_thermal.tif`.
@@ -49,9 +56,13 @@ def write_raw_radiance(capture_path: Path, output: Path) -> dict[str, Any]:
     pixels = {
         size: np.stack([Response(f.header).of(f.counts) for f in files]) for size, files in by_size.items()
     }
+    paths = {size: output.with_stem(f"{output.stem}_{files[0].band.name}") for size, files in by_size.items()}
+    paths[main_size] = output
+    for path in paths.values():
+        check_output(path, overwrite)
     records = []
     for size, files in by_size.items():
-        path = output if size == main_size else output.with_stem(f"{output.stem}_{files[0].band.name}")
+        path = paths[size]
         names, wavelengths_nm = [f.band.name for f in files], [f.band.wavelength_nm for f in files]
         geotiff.write(path, pixels[size], names, wavelengths_nm=wavelengths_nm, units="radiance")
         records.append(

@@ -107,7 +107,9 @@ class Cube:
         return scale
 
     def text(self, key: str) -> str:
-        return self._fields.get(key, "")
+        if "{" in (text := self._fields.get(key, "")):
+            raise InputError(f"{self.header} does not close the brace of `{key}`. It may be cut short.")
+        return text
 
     def number(self, key: str) -> float | None:
         return next(iter(self.numbers(key, 1)), None)

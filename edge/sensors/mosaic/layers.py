@@ -38,6 +38,12 @@ class Layer:
     divisor: float = 1.0
     fault: str | None = None  # why it cannot be used
 
+    def __post_init__(self) -> None:
+        if not (self.gain and abs(self.gain) + abs(self.offset) < 1e30):
+            raise InputError(
+                f"{self.path} gives band {self.number} a gain of {self.gain} and an offset of {self.offset}."
+            )
+
     @property
     def is_optical(self) -> bool:
         return is_known(self.band.name) and not self.is_thermal

@@ -101,10 +101,12 @@ class Mosaic:
         if self.cube:
             yield Reader(self, {self.cube.data: self.cube})
             return
-        # GDAL's cache would otherwise grow to a twentieth of the machine's memory.
+        # Left alone, GDAL caches a twentieth of the machine's memory, and paints a JPEG's lost part grey.
         cache_bytes, rasters = max(CACHE_BYTES, self.block_bytes * 5 // 4), {}
         with (
-            rasterio.Env(GDAL_CACHEMAX=cache_bytes, GDAL_NUM_THREADS=threads.COUNT),
+            rasterio.Env(
+                GDAL_CACHEMAX=cache_bytes, GDAL_NUM_THREADS=threads.COUNT, GDAL_ERROR_ON_LIBJPEG_WARNING=True
+            ),
             ExitStack() as stack,
         ):
             for path in {layer.path for layer in self.layers}:

@@ -83,10 +83,13 @@ def _lens(header: Header) -> tuple[Lens | None, str]:
     except (KeyError, ValueError):
         pass
     else:
-        usable = math.isfinite(fx + fy + cx + cy + k1 + k2 + p1 + p2 + k3) and min(fx, fy) > 0
-        if usable and tags.number("DewarpFlag") != 1 and not _was_turned(header):
-            centre = middle[0] + cx * shrink, middle[1] + cy * shrink
-            return Lens((fx * shrink, fy * shrink), centre, (k1, k2, p1, p2, k3)), "DewarpData"
+        lens = Lens(
+            (fx * shrink, fy * shrink),
+            (middle[0] + cx * shrink, middle[1] + cy * shrink),
+            (k1, k2, p1, p2, k3),
+        )
+        if _is_sound(lens, long) and tags.number("DewarpFlag") != 1 and not _was_turned(header):
+            return lens, "DewarpData"
     # The 35 mm equivalent goes by the diagonal. A picture wider than 3:2 is a strip of its sensor.
     px_per_film_mm = max(math.hypot(long, short) / math.hypot(*_FILM_MM), long / _FILM_MM[0])
     by_film = (number(tags.exif, _FOCAL_35MM) or 0) * px_per_film_mm
@@ -98,9 +101,18 @@ def _lens(header: Header) -> tuple[Lens | None, str]:
         ("FocalLength", by_sensor),
         ("FocalLengthIn35mmFilm", by_film),
     ):
-        if focal > 0:
-            return Lens((focal, focal), middle), source
+        if _is_sound(lens := Lens((focal, focal), middle), long):
+            return lens, source
     return None, "unknown: no tag gives the focal length"
+
+
+def _is_sound(lens: Lens, long_px: int) -> bool:
+    """Fisheyes and telephotos are well inside these bounds."""
+    return (
+        all(0.05 < length / long_px < 500 for length in lens.focal_px)
+        and all(0 <= place <= long_px for place in lens.centre_px)
+        and all(abs(term) < 100 for term in lens.distortion)
+    )
 
 
 def _upright(lens: Lens, header: Header) -> Lens:

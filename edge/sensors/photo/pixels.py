@@ -22,7 +22,7 @@ TURNS = {
     8: (True, 1, -1),
 }
 _ROWS_AT_A_TIME = 32  # to stay in the processor's cache
-_END_OF_JPEG = b"\xff\xd9"
+_END_OF_JPEG, _UNPAINTED = b"\xff\xd9", 128
 _DAMAGED = "its pixels cannot be decoded: it is damaged, cut short, or still being written"
 
 
@@ -32,6 +32,9 @@ def decode(header: Header, data: bytes) -> tuple[np.ndarray, np.ndarray]:
     if header.format == "JPEG" and data.rfind(_END_OF_JPEG, header.scan_at) < 0:
         raise CutShortError("it is cut short, or still being written")
     stored, rgb = (_tiff(data), (0, 1, 2)) if header.format == "TIFF" else (_jpeg_or_png(data), (2, 1, 0))
+    # Where the data end before the picture does, libjpeg paints the rest mid-grey and reports no error.
+    if header.format == "JPEG" and (stored[-1] == _UNPAINTED).all() and (stored[0] != _UNPAINTED).any():
+        raise InputError("its data end before its picture does: it is damaged, or claims too large a size")
     swap, across, down = TURNS[header.orientation]
     upright = (cv2.transpose(stored) if swap else stored)[::down, ::across]
     pixels = np.empty((3, *upright.shape[:2]), np.float32)

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from edge.bands import RGB
-from edge.errors import InputError
+from edge.errors import InputError, LimitError
 from edge.scene import Scene, Units
 from edge.sensors.photo.camera import Camera
 from edge.sensors.photo.header import Header, format_of, read_header
 from edge.sensors.photo.pixels import TURNS, decode
 from edge.sensors.tags import text
 
+MAX_FILE_BYTES = 2 << 30
 _MAKE, _MODEL = 271, 272
 _GEOTIFF_TAGS = {33550, 33922, 34264, 34735}
 
@@ -34,6 +35,8 @@ def is_photo(path: Path) -> bool:
 def read(path: Path) -> Scene:
     """A photo, upright, as red, green and blue from 0 to 1."""
     with _naming(str(path)):
+        if (size_bytes := path.stat().st_size) > MAX_FILE_BYTES:
+            raise LimitError(f"it has {size_bytes:,} bytes, and a photo may have {MAX_FILE_BYTES:,}")
         data = path.read_bytes()
     return from_bytes(str(path), data)
 
