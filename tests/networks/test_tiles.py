@@ -52,6 +52,17 @@ def test_any_size(tiled, rows, columns):
     np.testing.assert_allclose(tiled.predict(scene).confidence, whole(kit.unet(), scene).max(0), atol=1e-5)
 
 
+def test_places_far_apart_do_not_pay_for_what_lies_between(exported, monkeypatch):
+    model, scene, sizes = exported(kit.unet()), kit.scene(300, 400), []
+    where = np.zeros(scene.shape, bool)
+    where[:20, :30] = where[-9:, :5] = where[150:160, -40:] = True
+    run = model.part._run
+    monkeypatch.setattr(model.part, "_run", lambda runner, x: sizes.append(x[0, 0].size) or run(runner, x))
+    confidence = model.predict(scene, where).confidence
+    np.testing.assert_allclose(confidence[where], whole(kit.unet(), scene).max(0)[where], atol=1e-5)
+    assert len(sizes) == 3 and sum(sizes) < where.size / 10
+
+
 def test_one_pixel_and_no_pixels(tiled):
     assert tiled.predict(kit.scene(1, 1)).classes[0, 0] < 3
     empty = replace(kit.scene(), valid=np.zeros((37, 45), bool))

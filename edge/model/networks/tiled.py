@@ -1,6 +1,7 @@
 """Networks that take a whole tile of features, (1, feature, row, column), and classify each pixel of it."""
 
 import math
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise, product
 
 import numpy as np
@@ -12,13 +13,16 @@ from edge.model.networks.base import Network
 from edge.runtime.networks import Sizes
 from edge.scene import Scene
 
-#: A network that needs no margin runs fastest on tiles that stay in a core's cache.
-_CACHED_TILE_PX = 64
+#: On the CPU, tiles up to this size stay in the cache, and each takes a core of its own.
+_SMALL_TILE_PX = 128
+_MANY_FEATURES = 100
 
 Box = tuple[slice, slice]
 
 
 class _Tiled(Network):
+    _small_tiles: bool
+
     def __init__(self, entry: parts.Entry, bundle: Bundle, device: str) -> None:
         super().__init__(entry, bundle, device)
         #: How much smaller than its input the graph's output is, on each side.
@@ -42,6 +46,13 @@ class _Tiled(Network):
         tile = np.pad(inside, [(0, 0), *beyond], "edge") if np.any(beyond) else inside.copy()
         return self._run(self._runner, self._filled(tile)[None])[0]
 
+    def _each(self, work: Callable[[Box], object], tiles: Iterable[Box]) -> None:
+        if self._small_tiles:
+            threads.each(work, tiles)
+        else:  # one at a time, to bound memory: the back end spreads each over the cores
+            for tile in tiles:
+                work(tile)
+
     def _shape(self, rows: int, columns: int) -> tuple[int, ...]:
         """The shape of the input that gives an output of this size."""
         return 1, len(self.features), rows + 2 * self._margin_px, columns + 2 * self._margin_px
@@ -62,35 +73,31 @@ class Convolutional(_Tiled):
         self.halo_px = max(self._reach_px + self._margin_px + self._edge_px, max(self._smallest_px) - 1)
         # A tile is its core, its margins, and what rounding to the pooling grid adds at each end.
         self._core_px = entry["largest_tile_px"] - 2 * self._reach_px
+        #: Across an unwanted strip this wide, two tiles cost less than one.
+        self._least_gap_px = 2 * (self._reach_px + self._margin_px + self.align_px) + _SMALL_TILE_PX
         largest = (self._fitted(entry["largest_tile_px"] + self.align_px - 1, axis) for axis in (0, 1))
-        self._small_tiles = self._reach_px == 0 and self.align_px == 1
         sizes = Sizes(self._shape(*self._smallest_px), self._shape(*largest))
+        self._small_tiles = self._reach_px == 0 and self.align_px == 1
         self._open(bundle, device, sizes, 1 if self._small_tiles else threads.COUNT)
         if self._small_tiles and self._runner.device == "cpu":
-            self._core_px = min(max(_CACHED_TILE_PX, 32 * self._margin_px), self._core_px)
+            side = _SMALL_TILE_PX // 2 if len(self.features) > _MANY_FEATURES else _SMALL_TILE_PX
+            self._core_px = min(max(side, 32 * self._margin_px), self._core_px)
 
     def probabilities(self, scene: Scene, wanted: np.ndarray) -> np.ndarray:
         planes = self._planes(scene)
         out = np.zeros((len(self.classes), *scene.shape), np.float32)
 
         def classify(core: Box) -> None:
-            if not wanted[core].any():
-                return
-            rows, columns = _bounds(wanted, core)
-            box = self._around(rows, scene, 0), self._around(columns, scene, 1)
-            tile = self._tile(planes, scene, box)[
-                :, rows.start - box[0].start :, columns.start - box[1].start :
-            ]
-            out[:, rows, columns] = tile[:, : rows.stop - rows.start, : columns.stop - columns.start]
+            for rows, columns in _clumps(wanted, core, self._least_gap_px):
+                box = self._around(rows, scene, 0), self._around(columns, scene, 1)
+                top, left = rows.start - box[0].start, columns.start - box[1].start
+                tile = self._tile(planes, scene, box)[:, top:, left:]
+                out[:, rows, columns] = tile[:, : rows.stop - rows.start, : columns.stop - columns.start]
 
-        if wanted.any():
-            spans = _bounds(wanted, (slice(0, None), slice(0, None)))
-            cores = product(*map(self._cores, spans, scene.shape))
-            if self._small_tiles:
-                threads.each(classify, cores)  # type: ignore[arg-type]
-            else:  # one at a time, to bound memory: the back end spreads each over the cores
-                for core in cores:
-                    classify(core)  # type: ignore[arg-type]
+        whole = slice(0, scene.shape[0]), slice(0, scene.shape[1])
+        for rows, columns in _clumps(wanted, whole, math.inf):
+            cores = product(self._cores(rows, scene.shape[0]), self._cores(columns, scene.shape[1]))
+            self._each(classify, cores)
         return out
 
     def _cores(self, span: slice, size: int) -> list[slice]:
@@ -128,7 +135,8 @@ class Blended(_Tiled):
         self.halo_px = max(self._sides_px) + self._margin_px + self._edge_px
         self._weights = np.outer(*map(_fade, self._sides_px, self._steps_px))
         shape = self._shape(*self._sides_px)
-        self._open(bundle, device, Sizes(shape, shape), threads.COUNT)
+        self._small_tiles = max(self._sides_px) <= _SMALL_TILE_PX
+        self._open(bundle, device, Sizes(shape, shape), 1 if self._small_tiles else threads.COUNT)
 
     def probabilities(self, scene: Scene, wanted: np.ndarray) -> np.ndarray:
         planes = self._planes(scene)
@@ -138,14 +146,19 @@ class Blended(_Tiled):
             [slice(start, start + side) for start in range(0, max(size - side, 0) + step, step)]
             for size, side, step in zip(scene.shape, self._sides_px, self._steps_px, strict=True)
         )
-        for rows, columns in product(down, across):
-            if wanted[rows, columns].any():
-                height, width = total[rows, columns].shape
-                weights = self._weights[:height, :width]
-                out[:, rows, columns] += (
-                    self._tile(planes, scene, (rows, columns))[:, :height, :width] * weights
-                )
-                total[rows, columns] += weights
+        results: dict[int, np.ndarray] = {}
+
+        def classify(box: Box) -> None:
+            results[box[1].start] = self._tile(planes, scene, box) * self._weights
+
+        for rows in down:
+            self._each(classify, ((rows, columns) for columns in across if wanted[rows, columns].any()))
+            # Summed in one order, so that the rounding does not depend on which thread was first.
+            for left in sorted(results):
+                box = rows, slice(left, left + self._sides_px[1])
+                height, width = total[box].shape
+                out[:, box[0], box[1]] += results.pop(left)[:, :height, :width]
+                total[box] += self._weights[:height, :width]
         return np.divide(out, total, out=out, where=total > 0)
 
 
@@ -155,7 +168,19 @@ def _fade(side: int, step: int) -> np.ndarray:
     return (np.sin(np.minimum(inward / max(side - step, 0.5), 1) * np.pi / 2) ** 2).astype(np.float32)
 
 
-def _bounds(mask: np.ndarray, within: Box) -> Box:
-    """The smallest box round a mask's marks, of which there are some in `within`."""
-    rows, columns = (np.flatnonzero(mask[within].any(axis=1 - i)) + within[i].start for i in (0, 1))
-    return slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
+def _clumps(mask: np.ndarray, within: Box, least_gap_px: float) -> Iterator[Box]:
+    """The smallest boxes round the marks `within`, parted wherever a wide enough strip has none."""
+    if mask[within].all():
+        yield within
+        return
+    rows, columns = (
+        _runs(np.flatnonzero(mask[within].any(axis=1 - i)) + within[i].start, least_gap_px) for i in (0, 1)
+    )
+    boxes = list(product(rows, columns))
+    for box in boxes:
+        yield from _clumps(mask, box, least_gap_px) if len(boxes) > 1 else [box]
+
+
+def _runs(places: np.ndarray, least_gap: float) -> list[slice]:
+    runs = np.split(places, np.flatnonzero(np.diff(places) > least_gap) + 1)
+    return [slice(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import product
 
 import numpy as np
@@ -10,12 +10,14 @@ import numpy as np
 from edge import threads as cores
 from edge.runtime.networks import kernels
 from edge.runtime.networks.floats import LANES
-from edge.runtime.networks.kernels import PATCH_PX, POINTS, ROWS, TILE_PX, Finish, Scratch
+from edge.runtime.networks.kernels import POINTS, ROWS, TILE_PX, Finish
 
 #: The most inputs of one product. It bounds the scratch memory.
 _MOST_INPUTS = 8192
 #: How many tiles share one pass over the weights, and how many values of input and output do in a 1×1.
-_TILES, _VALUES = 72, 2**17
+_TILES, _VALUES = 72, 2**16
+#: Each thread's share comes in this many parts, so that a busy core holds up no other.
+_SPANS = 16
 # Read-only, like any other residual, so that the kernels compile once.
 _NO_RESIDUAL = np.frombuffer(b"", np.float32)
 
@@ -68,24 +70,18 @@ class Convolution:
     def _by_tiles(self, image: np.ndarray, finish: Finish, out: np.ndarray, threads: int) -> None:
         tiles = _tiles(out.shape[:3], self._dilation)
 
-        def fill(start: int, stop: int) -> None:
-            some, (_, groups, inputs, _) = tiles[start:stop], self._at_points.shape
-            # Strides that are multiples of 4 KiB would crowd one set of the cache.
-            points, products = (
-                _aligned(len(some), POINTS, size + LANES) for size in (inputs, groups * LANES)
-            )
-            scratch = Scratch(points, products, _aligned(PATCH_PX, PATCH_PX, image.shape[3]))
-            trusted = kernels.winograd(
-                image, some, self._blocks, self._dilation, self._at_points, finish, out, scratch
-            )
-            if not trusted.all():
-                self._redo(image, some[~trusted], finish, out)
+        def fill(start: int, stop: int, batch: int) -> None:
+            some, weights = tiles[start:stop], self._at_points
+            trusted = kernels.winograd(image, some, self._blocks, self._dilation, weights, finish, out, batch)
+            doubtful = some[~trusted]
+            for first in range(0, len(doubtful), batch):
+                self._redo(image, doubtful[first : first + batch], finish, out)
 
         _share(fill, len(tiles), _TILES, threads)
 
     def _multiply(self, windows: np.ndarray, finish: Finish, out: np.ndarray, threads: int) -> None:
-        weights, most = self._by_tap, max(_VALUES // (windows.shape[1] + out.shape[1]), 16 * ROWS)
-        _share(lambda *rows: kernels.pointwise(windows, weights, finish, out, rows), len(out), most, threads)
+        most = max(_VALUES // (windows.shape[1] + out.shape[1]), 16 * ROWS)
+        _share(partial(kernels.pointwise, windows, self._by_tap, finish, out), len(out), most, threads)
 
     def _redo(self, image: np.ndarray, tiles: np.ndarray, finish: Finish, out: np.ndarray) -> None:
         """Compute tiles tap by tap, so that an extreme value changes only the outputs that see it."""
@@ -151,14 +147,14 @@ def _tiles(shape: tuple[int, ...], dilation: int) -> np.ndarray:
     return np.stack(np.meshgrid(np.arange(shape[0]), *starts, indexing="ij"), axis=-1).reshape(-1, 3)
 
 
-def _share(work: Callable[[int, int], None], total: int, most: int, threads: int) -> None:
-    """Call `work` on like spans of about `most` at most, as many for each thread."""
-    size = math.ceil(total / threads / math.ceil(total / threads / most) / ROWS) * ROWS
-    if threads > 1:
-        cores.each_span(work, total, size)
+def _share(work: Callable[..., None], total: int, most: int, threads: int) -> None:
+    """Call `work(start, stop, batch)` over a range, in like batches of about `most` or fewer."""
+    count = math.ceil(total / threads / most)
+    batch = math.ceil(total / threads / count / ROWS) * ROWS
+    if threads == 1:
+        work(0, total, batch)
     else:
-        for start in range(0, total, size):
-            work(start, min(start + size, total))
+        cores.each_span(lambda *span: work(*span, batch), total, batch * math.ceil(count / _SPANS))
 
 
 def _aligned(*shape: int) -> np.ndarray:

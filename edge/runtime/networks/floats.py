@@ -11,9 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from edge.runtime.forest.vectors import _address as address
-from edge.runtime.forest.vectors import _call as call
-from edge.runtime.forest.vectors import _pick as pick
+from edge.vectors import address, call, pick
 
 LANES = 16
 _LLVM = ir.VectorType(ir.FloatType(), LANES)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from edge.runtime.forest.vectors import flat, inline_step, step
 from edge.runtime.networks.floats import LANES, filled, load, rectified, store, total
+from edge.vectors import flat, inline_step, step
 
 TILE_PX, PATCH_PX, POINTS = 4, 6, 36
 #: The rows of one matrix product: their sums fill all but a few of the processor's registers.
@@ -34,14 +34,6 @@ class Finish(NamedTuple):
     slope: float
 
 
-class Scratch(NamedTuple):
-    #: (tile, point, block and input), and (tile, point, output). Each may be wider than it needs.
-    points: np.ndarray
-    products: np.ndarray
-    #: (row, column, input), for a patch that overhangs the image.
-    patch: np.ndarray
-
-
 def kernel_transform() -> np.ndarray:
     """(point, tap): evaluates a flat 3×3 kernel at the points, and holds the interpolation's divisors."""
     points = np.array([0, _P, -_P, _Q, -_Q])
@@ -51,17 +43,28 @@ def kernel_transform() -> np.ndarray:
 
 
 @numba.njit(cache=True, nogil=True)
-def pointwise(pixels: np.ndarray, weights: np.ndarray, finish: Finish, out: np.ndarray, rows: tuple) -> None:
-    """Fill a span of rows of `out` with (pixel, input) `pixels` times (group, input, lane) `weights`."""
-    start, stop = rows
-    for group in range(len(weights)):
-        channel = min(group * LANES, out.shape[1] - LANES)
-        for first in range(start, stop, ROWS):
-            count = min(ROWS, stop - first)
-            sums = _product(pixels, first * pixels.shape[1], pixels.shape[1], count, weights, group)
-            for i in range(ROWS):
-                if i < count:
-                    _finish(sums[i], finish, out, first + i, channel)
+def pointwise(
+    pixels: np.ndarray,
+    weights: np.ndarray,
+    finish: Finish,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+    batch: int,
+) -> None:
+    """Fill rows of `out` with (pixel, input) `pixels` times (group, input, lane) `weights`.
+
+    A `batch` of rows stays in the cache while the weights pass.
+    """
+    for top in range(start, stop, batch):
+        for group in range(len(weights)):
+            channel = min(group * LANES, out.shape[1] - LANES)
+            for first in range(top, min(top + batch, stop), ROWS):
+                count = min(ROWS, stop - first)
+                sums = _product(pixels, first * pixels.shape[1], pixels.shape[1], count, weights, group)
+                for i in range(ROWS):
+                    if i < count:
+                        _finish(sums[i], finish, out, first + i, channel)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -73,30 +76,43 @@ def winograd(
     weights: np.ndarray,
     finish: Finish,
     out: np.ndarray,
-    scratch: Scratch,
+    batch: int,
 ) -> np.ndarray:
-    """Fill those `tiles` of `out`, each a (sample, top, left). Returns which of them can be trusted.
+    """Fill the `tiles` of `out`, each a (sample, top, left). Returns which of them can be trusted.
 
     `blocks` holds the offset from a tile to each block's patch, and `weights` is (point, group, input, lane).
     """
-    points, products = scratch.points, scratch.products
+    # Wider than they need be: strides that are multiples of 4 KiB would crowd one set of the cache.
+    points = np.empty((batch, POINTS, weights.shape[2] + LANES), np.float32)
+    products = np.empty((batch, POINTS, (weights.shape[1] + 1) * LANES), np.float32)
+    spare = np.empty((PATCH_PX, PATCH_PX, image.shape[3]), np.float32)
     trusted = np.ones(len(tiles), np.bool_)
-    for tile in range(len(tiles)):
-        for block in range(len(blocks)):
-            top, left = tiles[tile, 1] + blocks[block, 0], tiles[tile, 2] + blocks[block, 1]
-            trusted[tile] &= _evaluate(image[tiles[tile, 0]], top, left, dilation, scratch, tile, block)
+    for first in range(0, len(tiles), batch):
+        some = tiles[first : first + batch]
+        for i in range(len(some)):
+            for block in range(len(blocks)):
+                top, left = some[i, 1] + blocks[block, 0], some[i, 2] + blocks[block, 1]
+                trusted[first + i] &= _evaluate(
+                    image[some[i, 0]], top, left, dilation, points[i], block, spare
+                )
+        _multiply(points[: len(some)], weights, products)
+        for i in range(len(some)):
+            _interpolate(products[i], some[i], dilation, finish, out)
+    return trusted
+
+
+@step
+def _multiply(points: np.ndarray, weights: np.ndarray, products: np.ndarray) -> None:
+    """From (tile, point, input) to (tile, point, output)."""
     inputs, outputs, groups = points.shape[2], products.shape[2], weights.shape[1]
     for point in range(POINTS):
         for group in range(groups):
-            for first in range(0, len(tiles), ROWS):
-                count, at = min(ROWS, len(tiles) - first), first * POINTS + point
+            for first in range(0, len(points), ROWS):
+                count, at = min(ROWS, len(points) - first), first * POINTS + point
                 sums = _product(points, at * inputs, POINTS * inputs, count, weights, point * groups + group)
                 for i in range(ROWS):
                     if i < count:
                         store(products, (at + i * POINTS) * outputs + group * LANES, sums[i])
-    for tile in range(len(tiles)):
-        _interpolate(products[tile], tiles[tile], dilation, finish, out)
-    return trusted
 
 
 @inline_step
@@ -125,7 +141,7 @@ def _finish(sums: Any, finish: Finish, out: np.ndarray, pixel: int, channel: int
 
 @step
 def _evaluate(
-    image: np.ndarray, top: int, left: int, dilation: int, scratch: Scratch, tile: int, block: int
+    image: np.ndarray, top: int, left: int, dilation: int, points: np.ndarray, block: int, spare: np.ndarray
 ) -> bool:
     """Evaluate a patch at the points, and say whether its tile can be trusted.
 
@@ -136,9 +152,9 @@ def _evaluate(
     source, start = image, (top * columns + left) * channels
     down, across = dilation * columns * channels, dilation * channels
     if min(top, left) < 0 or max(top - rows, left - columns) + (PATCH_PX - 1) * dilation >= 0:
-        _copy_with_zeros(image, top, left, dilation, scratch.patch)
-        source, start, down, across = scratch.patch, 0, PATCH_PX * channels, channels
-    points, stride, squares = scratch.points[tile], scratch.points.shape[2], filled(0)
+        _copy_with_zeros(image, top, left, dilation, spare)
+        source, start, down, across = spare, 0, PATCH_PX * channels, channels
+    stride, squares = points.shape[1], filled(0)
     for first in range(0, channels, LANES):
         channel = min(first, channels - LANES)
         at = block * channels + channel
