@@ -17,7 +17,7 @@ from edge.geo.area import Ground
 from edge.model import Model
 from edge.results import ClassMap, Detections
 from edge.survey import outputs, preview
-from edge.survey.findings import Findings, Reporting
+from edge.survey.findings import CELL_PX, Findings, Reporting
 
 WORK = ".swath-work"
 #: Patches and areas are taken from strips of the finished map, so the tiles leave no mark on them.
@@ -58,11 +58,16 @@ def _finish_map(
     classes, confidence = (store.joined(name, run.tiles) for name in ("classes", "confidence"))
     tops = range(0, height, max(_STRIP_PIXELS // width, 1))
 
-    def strips() -> Iterator[ClassMap]:
+    def strips() -> Iterator[tuple[int, ClassMap]]:
         with progress.shown("Writing maps and patches", len(tops)) as advance:
             for top in tops:
-                window = slice(top, min(top + tops.step, height)), slice(0, width)
-                yield ClassMap(model.classes, classes.read(*window)[0], confidence.read(*window)[0])
+                rows = slice(top, min(top + tops.step, height))
+                left, right = classes.columns_with_data(rows)
+                columns = slice(left - left % CELL_PX, right)
+                yield (
+                    columns.start,
+                    ClassMap(model.classes, *(each.read(rows, columns)[0] for each in (classes, confidence))),
+                )
                 advance()
 
     with ThreadPoolExecutor(1) as pool:

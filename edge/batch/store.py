@@ -1,5 +1,6 @@
 """Finished tiles on disk, so that a run needs little memory and can be taken up again."""
 
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -72,6 +73,11 @@ class Joined:
 
     def read_if_any(self, rows: slice, columns: slice) -> np.ndarray | None:
         return self.read(rows, columns) if self._within(rows, columns) else None
+
+    def columns_with_data(self, rows: slice) -> tuple[int, int]:
+        """The first column, and the one past the last, of the tiles that have data in these rows."""
+        spans = [tile.columns for tile, _ in self._within(rows, slice(0, math.inf))]
+        return min((span.start for span in spans), default=0), max((span.stop for span in spans), default=1)
 
     def _within(self, rows: slice, columns: slice) -> list[tuple[Tile, Path]]:
         left, top, right, bottom = self._bounds_px

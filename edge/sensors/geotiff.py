@@ -115,7 +115,3 @@ def block_span(raster: DatasetReader, band: int, row: int, column: int) -> tuple
         raster.get_tag_item(f"BLOCK_{item}_{column}_{row}", "TIFF", band) for item in ("OFFSET", "SIZE")
     )
     return int(start or 0), int(size or 0)
-
-
-def block_ends(raster: DatasetReader, band: int) -> Iterator[int]:
-    return (sum(block_span(raster, band, *block)) for block, _ in raster.block_windows(band))

@@ -14,7 +14,7 @@ from edge.survey import polygons
 from edge.survey.patches import MIN_AREA_PX, Patches, Tracer
 
 #: A pixel's area is taken to be the same along this much of a row.
-_CELL_PX = 512
+CELL_PX = 512
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Findings:
 
         tracer = Tracer(self._names, self._targets, self._reporting.min_patch_px)
         height, width = self._shape
-        lefts_px = np.arange(0, width, _CELL_PX)
-        middles_px = (lefts_px + np.minimum(lefts_px + _CELL_PX, width)) / 2
+        lefts_px = np.arange(0, width, CELL_PX)
+        middles_px = (lefts_px + np.minimum(lefts_px + CELL_PX, width)) / 2
         pixels, areas_m2, top = np.zeros(len(self._names), int), np.zeros(len(self._names)), 0
         for each in strips:
             left, strip = each if isinstance(each, tuple) else (0, each)
@@ -77,8 +77,8 @@ class Findings:
             pixel_m2 = ground.pixel_m2(middles_px, rows_px) if ground else np.zeros_like(middles_px + rows_px)
             tally(
                 strip.classes,
-                np.ascontiguousarray(pixel_m2[:, left // _CELL_PX :]),
-                _CELL_PX,
+                np.ascontiguousarray(pixel_m2[:, left // CELL_PX :]),
+                CELL_PX,
                 pixels,
                 areas_m2,
             )

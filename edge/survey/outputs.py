@@ -31,8 +31,6 @@ SUMMARY = "summary.json"
 #: A survey's folder has these too.
 SURVEY_FILES = IMAGERY, NDVI, FLIGHT, MAP = "imagery.tif", "ndvi.tif", "flight.geojson", "map.sqlite"
 FILES = (CLASSES, CONFIDENCE, DETECTIONS, "detections.gpkg", PREVIEW, SUMMARY)
-#: Deflate, which more programs read, takes four times as long on probabilities and gains nothing.
-CONFIDENCE_COMPRESSION = "zstd"
 #: What a GIS leaves beside a file, and would show in place of the next one's contents.
 _SIDECARS = ("{}.aux.xml", "{}.ovr", "{}-wal", "{}-shm")
 

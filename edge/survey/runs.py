@@ -4,6 +4,8 @@ A run is a stretch of one class along one row. Runs that share a pixel's side ar
 left and a right edge, and an outline is those edges joined end to end: along the line between two rows, sort
 the edges of a patch that meet it, and the first joins the second, the third the fourth, and so on. After one
 look at each pixel all work is on runs, so a speckled map is cheap and a large one can be taken in strips.
+
+Arrays are made outside the kernels, because Numba takes seconds to compile NumPy's functions on a first run.
 """
 
 import numpy as np
@@ -13,12 +15,73 @@ ROW, START, END, CLASS = range(4)
 _LEAP_PX = 64
 
 
+def scan(
+    classes: np.ndarray, confidence: np.ndarray, wanted: np.ndarray, top: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The runs of the `wanted` classes in reading order, and the sum of confidence along each."""
+    most = len(classes) + _changes(classes.reshape(-1))
+    runs, sums = np.empty((most, 4), np.int32), np.empty(most)
+    count = _scan(classes, confidence, wanted, top, runs, sums)
+    return runs[:count], sums[:count]
+
+
+def label(runs: np.ndarray, most_runs: int) -> np.ndarray:
+    """Each run's patch, numbered in reading order. A patch that reaches `most_runs` grows no further."""
+    labels = np.arange(len(runs), dtype=np.int32)
+    _label(runs, most_runs, labels, np.ones_like(labels))
+    return labels
+
+
+def measure(runs: np.ndarray, sums: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each patch's class, last row, number of runs, area, and sums of confidence, x and y over its pixels."""
+    count = labels.max(initial=-1) + 1
+    measures = np.zeros(count, np.uint8), *np.zeros((3, count), np.int64), np.zeros((count, 3))
+    _measure(runs, sums, labels, *measures)
+    return measures
+
+
+def outline(
+    runs: np.ndarray, labels: np.ndarray, chosen: np.ndarray, sizes: np.ndarray, min_hole_px: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The chosen patches' closed rings: corners, each ring's first corner and each patch's first ring."""
+    firsts, free = np.concatenate([[0], np.cumsum(2 * sizes[chosen])]), np.full(len(sizes), -1, np.int64)
+    free[chosen] = firsts[:-1]
+    xs, rows, following = np.empty((3, firsts[-1]), np.int32)
+    _list_edges(runs, labels, free, xs, rows)
+    _join(xs, rows, firsts, following)
+    corners = np.empty((len(xs) * 5 // 2, 2), np.int32)
+    ring_starts, patch_starts = np.zeros(len(xs) // 2 + 1, np.int64), np.zeros_like(firsts)
+    _follow(xs, rows, firsts, following, max(min_hole_px, 1), corners, ring_starts, patch_starts)
+    ring_starts = ring_starts[: patch_starts[-1] + 1].copy()
+    return corners[: ring_starts[-1]].copy(), ring_starts, patch_starts
+
+
+@njit(cache=True, nogil=True)
+def tally(
+    classes: np.ndarray, pixel_m2: np.ndarray, cell_px: int, pixels: np.ndarray, areas_m2: np.ndarray
+) -> None:
+    """Add to each class's pixels and area. `pixel_m2` has a value for every `cell_px` pixels of each row."""
+    counts = np.zeros(256, np.int64)
+    for y in range(len(classes)):
+        for left in range(0, classes.shape[1], cell_px):
+            part = classes[y, left : left + cell_px]
+            if _changes(part):
+                for kind in part:
+                    counts[kind] += 1
+            else:
+                counts[part[0]] += len(part)
+            for kind in range(len(pixels)):
+                pixels[kind] += counts[kind]
+                areas_m2[kind] += counts[kind] * pixel_m2[y, left // cell_px]
+                counts[kind] = 0
+
+
 @njit(cache=True, nogil=True)
 def _changes(row: np.ndarray) -> int:
-    count = np.int32(0)
+    count = 0
     for x in range(len(row) - 1):
-        count = np.int32(count + (row[x] != row[x + 1]))
-    return int(count)
+        count += row[x] != row[x + 1]
+    return count
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -38,27 +101,28 @@ def _run_end(row: np.ndarray, start: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def scan(
-    classes: np.ndarray, confidence: np.ndarray, wanted: np.ndarray, top: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The runs of the `wanted` classes in reading order, and the sum of confidence along each."""
-    height, width = classes.shape
-    most = height
-    for y in range(height):
-        most += _changes(classes[y])
-    runs, sums, count = np.empty((most, 4), np.int32), np.empty(most, np.float64), 0
-    for y in range(height):
+def _scan(
+    classes: np.ndarray,
+    confidence: np.ndarray,
+    wanted: np.ndarray,
+    top: int,
+    runs: np.ndarray,
+    sums: np.ndarray,
+) -> int:
+    count = 0
+    for y in range(len(classes)):
         row, x = classes[y], 0
-        while x < width:
+        while x < len(row):
             start, kind = x, row[x]
             x = _run_end(row, x)
             if wanted[kind]:
                 total = 0.0
                 for value in confidence[y, start:x]:
                     total += value
-                runs[count], sums[count] = (top + y, start, x, np.int64(kind)), total
+                runs[count, ROW], runs[count, START], runs[count, END] = top + y, start, x
+                runs[count, CLASS], sums[count] = kind, total
                 count += 1
-    return runs[:count], sums[:count]
+    return count
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -70,12 +134,10 @@ def _root(parent: np.ndarray, run: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def label(runs: np.ndarray, most_runs: int) -> np.ndarray:
-    """Each run's patch, numbered in reading order. A patch that reaches `most_runs` grows no further."""
-    count = len(runs)
-    parent, size = np.arange(count, dtype=np.int32), np.ones(count, np.int32)
+def _label(runs: np.ndarray, most_runs: int, parent: np.ndarray, size: np.ndarray) -> None:
+    """Union-find, in which a parent is always an earlier run. Patch numbers then overwrite `parent`."""
     first_above = 0
-    for run in range(count):
+    for run in range(len(runs)):
         row, start = runs[run, ROW] - 1, runs[run, START]
         while runs[first_above, ROW] < row or (
             runs[first_above, ROW] == row and runs[first_above, END] <= start
@@ -86,22 +148,28 @@ def label(runs: np.ndarray, most_runs: int) -> np.ndarray:
             if runs[above, CLASS] == runs[run, CLASS]:
                 one, other = _root(parent, above), _root(parent, run)
                 if one != other and size[one] + size[other] <= most_runs:
-                    parent[max(one, other)] = min(one, other)
-                    size[min(one, other)] += size[max(one, other)]
+                    earlier, later = (one, other) if one < other else (other, one)
+                    parent[later] = earlier
+                    size[earlier] += size[later]
             above += 1
-    labels, patches = np.empty(count, np.int32), 0
-    for run in range(count):
-        labels[run] = patches if parent[run] == run else labels[parent[run]]
-        patches += parent[run] == run
-    return labels
+    patches = 0
+    for run in range(len(runs)):
+        is_first = parent[run] == run
+        parent[run] = patches if is_first else parent[parent[run]]
+        patches += is_first
 
 
 @njit(cache=True, nogil=True)
-def measure(runs: np.ndarray, sums: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each patch's class, last row, number of runs, area, and sums of confidence, x and y over its pixels."""
-    count = labels.max() + 1 if len(labels) else 0
-    kinds, last_rows = np.zeros(count, np.uint8), np.zeros(count, np.int32)
-    sizes, areas, totals = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros((count, 3))
+def _measure(
+    runs: np.ndarray,
+    sums: np.ndarray,
+    labels: np.ndarray,
+    kinds: np.ndarray,
+    last_rows: np.ndarray,
+    sizes: np.ndarray,
+    areas: np.ndarray,
+    totals: np.ndarray,
+) -> None:
     for run, patch in enumerate(labels):
         length = runs[run, END] - runs[run, START]
         kinds[patch], last_rows[patch] = runs[run, CLASS], runs[run, ROW]
@@ -110,29 +178,24 @@ def measure(runs: np.ndarray, sums: np.ndarray, labels: np.ndarray) -> tuple[np.
         totals[patch, 0] += sums[run]
         totals[patch, 1] += length * (runs[run, START] + length / 2)
         totals[patch, 2] += length * (runs[run, ROW] + 0.5)
-    return kinds, last_rows, sizes, areas, totals
 
 
 @njit(cache=True, nogil=True)
-def _edges(runs: np.ndarray, labels: np.ndarray, chosen: np.ndarray, sizes: np.ndarray) -> tuple:
-    """The x and row of the chosen patches' edges, left then right, and where each patch's edges begin."""
-    firsts, free = np.zeros(len(chosen) + 1, np.int64), np.full(len(sizes), -1, np.int64)
-    firsts[1:] = np.cumsum(2 * sizes[chosen])
-    free[chosen] = firsts[:-1]
-    xs, rows = np.empty(firsts[-1], np.int32), np.empty(firsts[-1], np.int32)
+def _list_edges(
+    runs: np.ndarray, labels: np.ndarray, free: np.ndarray, xs: np.ndarray, rows: np.ndarray
+) -> None:
+    """Put each run's left and right edge at its patch's next `free` place, if the patch has one."""
     for run, patch in enumerate(labels):
         edge = free[patch]
         if edge >= 0:
             xs[edge], xs[edge + 1] = runs[run, START], runs[run, END]
             rows[edge] = rows[edge + 1] = runs[run, ROW]
             free[patch] += 2
-    return xs, rows, firsts
 
 
 @njit(cache=True, nogil=True)
-def _join(xs: np.ndarray, rows: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-    """The edge that follows each edge. Left edges, the even ones, point down, and right edges point up."""
-    following = np.empty(len(xs), np.int32)
+def _join(xs: np.ndarray, rows: np.ndarray, firsts: np.ndarray, following: np.ndarray) -> None:
+    """Find the edge that follows each. Left edges, the even ones, point down, and right edges point up."""
     for patch in range(len(firsts) - 1):
         upper = middle = firsts[patch]
         while upper < firsts[patch + 1]:
@@ -155,19 +218,22 @@ def _join(xs: np.ndarray, rows: np.ndarray, firsts: np.ndarray) -> np.ndarray:
                     following[arriving] = leaving
                     arriving = leaving = -1
             middle = end
-    return following
 
 
 @njit(cache=True, nogil=True)
-def outline(
-    runs: np.ndarray, labels: np.ndarray, chosen: np.ndarray, sizes: np.ndarray, min_hole_px: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The chosen patches' closed rings: corners, each ring's first corner and each patch's first ring."""
-    xs, rows, firsts = _edges(runs, labels, chosen, sizes)
-    following = _join(xs, rows, firsts)
-    corners, ring_starts = np.empty((len(xs) * 5 // 2, 2), np.int32), np.zeros(len(xs) // 2 + 1, np.int64)
-    patch_starts, rings = np.zeros(len(firsts), np.int64), 0
-    for patch in range(len(chosen)):
+def _follow(
+    xs: np.ndarray,
+    rows: np.ndarray,
+    firsts: np.ndarray,
+    following: np.ndarray,
+    min_hole_px: int,
+    corners: np.ndarray,
+    ring_starts: np.ndarray,
+    patch_starts: np.ndarray,
+) -> None:
+    """Go round each ring and note its corners. A patch's first edge lies on its outside."""
+    rings = 0
+    for patch in range(len(firsts) - 1):
         for first in range(firsts[patch], firsts[patch + 1]):
             edge, count, hole_px = first, ring_starts[rings], 0
             while following[edge] >= 0:
@@ -178,29 +244,9 @@ def outline(
                     corners[count, 1] = corners[count + 1, 1] = rows[edge] + 1 - edge % 2
                     count += 2
                 edge = after
-            if first == firsts[patch] or hole_px >= max(min_hole_px, 1):
-                corners[count] = corners[ring_starts[rings]]
+            if first == firsts[patch] or hole_px >= min_hole_px:
+                start = ring_starts[rings]
+                corners[count, 0], corners[count, 1] = corners[start, 0], corners[start, 1]
                 rings += 1
                 ring_starts[rings] = count + 1
         patch_starts[patch + 1] = rings
-    return corners[: ring_starts[rings]].copy(), ring_starts[: rings + 1].copy(), patch_starts
-
-
-@njit(cache=True, nogil=True)
-def tally(
-    classes: np.ndarray, pixel_m2: np.ndarray, cell_px: int, pixels: np.ndarray, areas_m2: np.ndarray
-) -> None:
-    """Add to each class's pixels and area. `pixel_m2` has a value for every `cell_px` pixels of each row."""
-    counts = np.zeros(256, np.int64)
-    for y in range(len(classes)):
-        for cell in range(pixel_m2.shape[1]):
-            part = classes[y, cell * cell_px : (cell + 1) * cell_px]
-            if _changes(part):
-                for kind in part:
-                    counts[kind] += 1
-            else:
-                counts[part[0]] += len(part)
-            for kind in range(len(pixels)):
-                pixels[kind] += counts[kind]
-                areas_m2[kind] += counts[kind] * pixel_m2[y, cell]
-                counts[kind] = 0

@@ -16,7 +16,9 @@ from rasterio.features import shapes
 from edge.batch import maps, tiles
 from edge.batch.jobs import Predict
 from edge.batch.store import Store
+from edge.results import ClassMap
 from edge.sensors.mosaic import Mosaic
+from edge.survey import patches
 from tests.detector.conftest import finder  # noqa: F401
 
 SIZES = st.tuples(st.integers(1, 30_000), st.integers(1, 30_000))
@@ -100,6 +102,29 @@ def test_a_mosaic_with_no_data_gives_an_empty_map(field, run, tmp_path):
     output = run(field.write(tmp_path / "a.tif", field.stack() * np.nan, list(field.light)))
     assert (output.raster() == 255).all()
     assert (output.features, set(output.summary["cover"].values())) == ([], {0})
+
+
+def test_a_field_far_from_its_mosaics_corner_has_the_same_patches(
+    field, run, reference, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(maps, "_STRIP_PIXELS", 20 * 1400)
+    pixels = np.pad(field.stack(), [(0, 0), (130, 0), (1100, 180)], constant_values=np.nan)
+    moved = field.transform * rasterio.Affine.translation(-1100, -130)
+    output = run(
+        field.write(tmp_path / "a.tif", pixels, list(field.light), transform=moved), "--tile-size", 120
+    )
+    with rasterio.open(output.folder / "classes.tif") as file:
+        classes = file.read(1)
+    assert (classes[130:, 1100:1220] == reference.raster())[2:-2, 2:-2].all()
+    assert output.summary["pixels"] == {
+        name: (classes == i).sum() for i, name in enumerate(output.summary["classes"])
+    }
+    centres = [[one["properties"][key] for key in ("x_px", "y_px")] for one in output.features]
+    whole = patches.find(
+        ClassMap(("bare", "grass", "weed"), classes, output.raster("confidence")), ["bare", "weed"]
+    )
+    assert_allclose(sorted(centres), sorted(whole.centres_px.round(2).tolist()))
+    assert len(centres) > 10
 
 
 def test_a_large_map_is_a_cog_on_the_inputs_grid(field, run, tmp_path):

@@ -54,11 +54,7 @@ def _of_raster(path: Path, raster: DatasetReader) -> Mosaic:
     block_bytes = math.prod(raster.block_shapes[0]) * sum(np.dtype(dtype).itemsize for dtype in raster.dtypes)
     # Huge plain strips are read in place, where GDAL does not notice a file's end.
     direct = raster.driver == "GTiff" and not raster.compression and block_bytes > CACHE_BYTES
-    if (
-        direct
-        and max(max(geotiff.block_ends(raster, band)) for band in raster.indexes)
-        > Path(raster.name).stat().st_size
-    ):
+    if direct and _last_byte(raster) > Path(raster.name).stat().st_size:
         raise InputError(f"{raster.name} is cut short.")
     if block_bytes > MAX_BLOCK_BYTES and not direct:
         raise LimitError(
@@ -78,6 +74,11 @@ def _of_raster(path: Path, raster: DatasetReader) -> Mosaic:
         direct=(Path(raster.name),) if direct else (),
         masked=(Path(raster.name),) if raster.mask_flag_enums[0] == [MaskFlags.per_dataset] else (),
     )
+
+
+def _last_byte(raster: DatasetReader) -> int:
+    blocks = ((band, *block) for band in raster.indexes for block, _ in raster.block_windows(band))
+    return max(sum(geotiff.block_span(raster, *block)) for block in blocks)
 
 
 def _check_size(path: Path, raster: DatasetReader | envi.Cube) -> None:
