@@ -15,5 +15,6 @@ def reuse(most_bytes: int = 256 << 20) -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_ARENA_MAX, 1)  # or else each thread would keep a hoard of its own
-        mallopt(_MMAP_THRESHOLD, 32 << 20)  # the most that glibc takes
+        # An Altum's bands are one block of 76 MB. Older glibc refuses a threshold above 32 MiB.
+        mallopt(_MMAP_THRESHOLD, most_bytes // 2) or mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, most_bytes)

@@ -144,7 +144,6 @@ class Station:
                     continue
                 if entry := self._persistently(self._intake.take):
                     self._finish(entry, announce)
-                    self._mapper.keep_current()
                 elif not self.stopping.is_set():
                     self._arrived.wait(self._mapper.rest())
 
@@ -201,6 +200,7 @@ class Station:
 
         if self._mapper.note(entry, outcome) and self._persistently(store):
             announce()
+            self._mapper.keep_current()
             if outcome.status is Status.DONE and not outcome.is_lesson:
                 self._persistently(lambda: self.room.analysed(entry))
             self._report(outcome)

@@ -74,10 +74,6 @@ def command(
     # gRPC's own log lines would break the one-line format, and Swath reports the same faults itself.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-    from edge import memory
-
-    memory.reuse()
-
     from edge.model import load_model
     from edge.service import monitoring, server
     from edge.service.address import Address
