@@ -16,8 +16,8 @@ from export.trees.trained import Trained, both_classes
 _CLASSIFIERS = ("binary", "cross_entropy", "multiclass", "multiclassova")
 #: LightGBM reads anything this small as zero.
 _ZERO = float(np.float32(1e-35))
-# Two bits of a split's decision_type say what counts as missing there.
-_MISSING_BITS, _ZERO_IS_MISSING, _NAN_IS_MISSING = 12, 4, 8
+# The bits of a split's decision_type: two of them say what counts as missing there.
+_CATEGORICAL, _MISSING_BITS, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 12, 4, 8
 _DECISIONS = re.compile(r"(?m)^decision_type=(.*)$")
 
 
@@ -44,7 +44,10 @@ def from_text(text: str) -> Trained:
         raise InputError("The model's leaves hold linear models (linear_tree). Train it without them.")
     for tree in text.split("\nTree=")[1:]:
         _require_tree(_fields(tree))
-    kinds = {int(kind) & _MISSING_BITS for line in _DECISIONS.findall(text) for kind in line.split()}
+    decisions = {int(kind) for line in _DECISIONS.findall(text) for kind in line.split()}
+    if any(kind & _CATEGORICAL for kind in decisions):
+        raise InputError("The model has categorical splits, and a pixel's features are all numbers.")
+    kinds = {kind & _MISSING_BITS for kind in decisions}
     if {_ZERO_IS_MISSING, _NAN_IS_MISSING} <= kinds:
         raise InputError("The model was trained partly with zero_as_missing and partly without.")
 
