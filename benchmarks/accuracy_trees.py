@@ -1,6 +1,6 @@
 """Score the shipped detector `trees` on the NEON scene that was kept out of its training.
 
-    python benchmarks/accuracy_trees.py --data DIR
+    python -m benchmarks.accuracy_trees --data DIR
 
 DIR/neon-trees holds DeepForest's sample scenes, whose boxes were drawn by the Weecology group.
 """
@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from accuracy_weeds import swath
 
+from benchmarks.rows import swath
 from edge.products.evaluation import report
 
 
@@ -26,7 +26,7 @@ def main() -> None:
         swath("run", image, "-m", arguments.model, "-o", folder)
         # The Miconia study's buffer, 53 px of 1.1 cm, on the ground.
         given = ("--truth", image.with_suffix(".xml"), "--buffer", "0.583m", "--image", image)
-        record = json.loads(swath("evaluate", folder, *given))
+        record = json.loads(swath("evaluate", folder, *given, "--json"))
     print(*report.lines(record), sep="\n")
     print("\nMedians of the trees:")
     for title, matched in (("matched", True), ("not matched", False)):

@@ -4,15 +4,15 @@ import torch
 from torch import nn
 
 
-def patch_cnn(features=10, classes=3):
-    """The lovegrass study's CNN, on 3×3 patches."""
+def patch_cnn(features=10, classes=3, window=3):
+    """The lovegrass study's CNN, which saw 3×3 patches."""
     return nn.Sequential(
         nn.Conv2d(features, 32, 1),
         nn.LeakyReLU(),
         nn.Conv2d(32, 64, 1),
         nn.LeakyReLU(),
         nn.Flatten(),
-        nn.Linear(9 * 64, 64),
+        nn.Linear(window**2 * 64, 64),
         nn.LeakyReLU(),
         nn.Linear(64, classes),
     )

@@ -1,48 +1,91 @@
-"""RetinaNet-101 on a whole frame, from its JPEG to boxes: Swath beside SAHI and torchvision.
+"""RetinaNet-101 on a whole frame, from its JPEG to boxes, beside SAHI and torchvision.
 
-    python benchmarks/detector.py --data DIR [--size 5280x3956] [--only swath]
-
-Needs torch, torchvision and sahi. The frame is pieced together from four of the DJI photos in DIR. The
-weights are random, which costs the same as trained ones, and are set so that one anchor in 2,000 passes in
-the first slice. Their boxes lie scattered over the frame, which is a hard case for Swath's box head. SAHI
-cuts 1000 px slices at its default overlap, and is spared its extra pass over the whole frame; it merges more
-boxes than plain suppression does. Each side runs once, after a warm-up that also compares their boxes.
+The frame is pieced together from four DJI photos. The weights are random, which costs the same as trained
+ones, and are set so that one anchor in 2,000 passes in the first slice. Their boxes lie scattered over the
+frame, which is a hard case for Swath's box head. SAHI cuts 1000 px slices at its default overlap, and is
+spared its extra pass over the whole frame. Each side runs once, after a warm-up on one slice, where their
+boxes must agree. On the frame they cannot: SAHI merges more boxes than plain suppression does, and each
+slice's edges change what so deep a network sees.
 """
 
-import argparse
-import resource
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
+from sahi.models.torchvision import TorchVisionDetectionModel
+from sahi.predict import get_sliced_prediction
+from torchvision.models.detection import RetinaNet
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
+from benchmarks.rows import CACHE, Row, timed
 from edge import threads
 from edge.model import load_model
+from edge.results import Detections
+from edge.scene import Scene
 from edge.sensors import photo
+from export.build import export
 
-CACHE = Path(__file__).parent / ".cache"
 WEIGHTS, BUNDLE = CACHE / "retinanet101.pt", CACHE / "retinanet101.swath"
+FRAME_PX = (5280, 3956)
 SLICE_PX, THRESHOLD, PASSING = 1000, 0.5, 1 / 2000
 
 
-def frame(data, columns, rows):
-    path = CACHE / f"frame-{columns}x{rows}.jpg"
+def rows(data: Path) -> Iterator[Row]:
+    torch.set_num_threads(threads.COUNT)
+    path, tile = _frame(data, *FRAME_PX), photo.read(_frame(data, SLICE_PX, SLICE_PX))
+    if not BUNDLE.exists():
+        _prepare(tile)
+    model = load_model(BUNDLE, "cpu")
+    in_tile = model.predict(tile)
+    seconds, found = timed(lambda: model.predict(photo.read(path)))
+
+    network = _network()
+    network.load_state_dict(torch.load(WEIGHTS))
+    peer = TorchVisionDetectionModel(model=network, confidence_threshold=THRESHOLD, device="cpu")
+    with torch.inference_mode():  # SAHI leaves gradients on
+        agreement = _agreement(in_tile, network([torch.from_numpy(tile.pixels)])[0])
+        peer_seconds, sliced = timed(
+            lambda: get_sliced_prediction(
+                str(path), peer, SLICE_PX, SLICE_PX, perform_standard_pred=False, verbose=0
+            )
+        )
+    yield Row(
+        f"RetinaNet-101 on a {FRAME_PX[0]}×{FRAME_PX[1]} JPEG",
+        "s",
+        seconds,
+        {"SAHI and torchvision": peer_seconds},
+        target_ratio=2.5,
+        note=f"{agreement}; on the frame, {len(found):,} boxes to {len(sliced.object_prediction_list):,}",
+    )
+
+
+def _agreement(found: Detections, own: dict[str, torch.Tensor]) -> str:
+    if not len(found) == len(own["boxes"]) > 0:
+        raise AssertionError(
+            f"In one slice Swath finds {len(found)} boxes; torchvision, {len(own['boxes'])}."
+        )
+    box_gap_px = np.abs(found.boxes_px[:, None] - own["boxes"].numpy()).max(2).min(0).max()
+    score_gap = np.abs(found.scores - own["scores"].numpy()).max()
+    gaps = f"within {box_gap_px:.1g} px, and their scores within {score_gap:.0e}"
+    if not (box_gap_px <= 0.01 and score_gap <= 1e-5):
+        raise AssertionError(f"Swath's boxes are only {gaps}, of torchvision's.")
+    return f"one slice's {len(found)} boxes agree {gaps}"
+
+
+def _frame(data: Path, width: int, height: int) -> Path:
+    path = CACHE / f"frame-{width}x{height}.jpg"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)
         a, b, c, d = (cv2.imread(str(file)) for file in sorted((data / "dji-brighton").glob("*.JPG"))[:4])
-        cv2.imwrite(str(path), np.vstack([np.hstack([a, b]), np.hstack([c, d])])[:rows, :columns])
+        cv2.imwrite(str(path), np.vstack([np.hstack([a, b]), np.hstack([c, d])])[:height, :width])
     return path
 
 
-def network():
-    import torch
-    from torchvision.models.detection import RetinaNet
-    from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
-    from torchvision.ops.feature_pyramid_network import LastLevelP6P7
-
+def _network() -> RetinaNet:
     torch.manual_seed(0)
-    torch.set_num_threads(threads.COUNT)
     backbone = resnet_fpn_backbone(
         backbone_name="resnet101",
         weights=None,
@@ -52,16 +95,12 @@ def network():
     return RetinaNet(backbone, 1, SLICE_PX, SLICE_PX, score_thresh=THRESHOLD).eval()
 
 
-def prepare(tile):
+def _prepare(tile: Scene) -> None:
     """Save weights whose activations stay in a trained network's range, and export them."""
-    import torch
-
-    from export.build import export
-
-    model = network()
+    model = _network()
     for name, layer in model.named_modules():
         if name.endswith("bn3"):
-            layer.weight.fill_(0.3)
+            torch.nn.init.constant_(layer.weight, 0.3)
         elif isinstance(layer, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(layer.weight)
     with torch.no_grad():
@@ -75,60 +114,3 @@ def prepare(tile):
     torch.save(model.state_dict(), WEIGHTS)
     detector = {"crop_px": SLICE_PX, "min_size_px": SLICE_PX, "score_threshold": THRESHOLD}
     export(WEIGHTS, {"name": "r101", "task": "detect", "classes": ["plant"], "detector": detector}, BUNDLE)
-
-
-def time_sahi(path, tile, found):
-    import torch
-    from sahi.models.torchvision import TorchVisionDetectionModel
-    from sahi.predict import get_sliced_prediction
-
-    model = network()
-    model.load_state_dict(torch.load(WEIGHTS))
-    peer = TorchVisionDetectionModel(model=model, confidence_threshold=THRESHOLD, device="cpu")
-    with torch.inference_mode():  # SAHI leaves gradients on
-        (own,) = model([torch.from_numpy(tile.pixels)])
-        assert len(found) == len(own["boxes"]) > 0, (len(found), len(own["boxes"]))
-        box_gap_px = np.abs(found.boxes_px[:, None] - own["boxes"].numpy()).max(2).min(0).max()
-        score_gap = np.abs(found.scores - own["scores"].numpy()).max()
-        print(
-            f"One slice: {len(found)} boxes, within {box_gap_px:.1g} px and {score_gap:.1g} of torchvision's"
-        )
-        start = time.perf_counter()
-        result = get_sliced_prediction(
-            str(path), peer, SLICE_PX, SLICE_PX, perform_standard_pred=False, verbose=0
-        )
-    return time.perf_counter() - start, len(result.object_prediction_list)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--size", default="5280x3956")
-    parser.add_argument("--only", choices=["swath", "prepare"], help="skip the peer, or all timing")
-    arguments = parser.parse_args()
-    path = frame(arguments.data, *map(int, arguments.size.split("x")))
-    tile = photo.read(frame(arguments.data, SLICE_PX, SLICE_PX))
-    if not BUNDLE.exists():
-        prepare(tile)
-    if arguments.only == "prepare":
-        return
-
-    model = load_model(BUNDLE, "cpu")
-    found = model.predict(tile)
-    start = time.perf_counter()
-    count = len(model.predict(photo.read(path)))
-    seconds = time.perf_counter() - start
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(
-        f"Swath: {seconds:.1f} s, {count} boxes, {threads.COUNT} threads, {peak_gb:.1f} GB at most",
-        flush=True,
-    )
-    if not arguments.only:
-        peer_seconds, count = time_sahi(path, tile, found)
-        print(
-            f"SAHI + torchvision: {peer_seconds:.1f} s, {count} boxes\nRatio: {peer_seconds / seconds:.2f}×"
-        )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,17 +1,15 @@
-"""The studies' networks and SVC on a real capture, from bands to class map: Swath beside each framework.
+"""The studies' networks and SVC on a real capture, from bands to class map, beside each framework.
 
-    python benchmarks/networks.py --data DIR [cnn svc unet]
-
-Needs torch and scikit-learn. The first run trains each model on the labels of workloads.py and keeps it in
-benchmarks/.cache; `--prepare` does only that. Every side may use every core, though scikit-learn's SVC uses
-one. A peer's time includes its features in NumPy, and its batching is the best of those tried.
+The models are trained on one capture, with the labels of workloads.py, and timed on another. Every side may
+use every core, though scikit-learn's SVC uses one. A peer's time includes its features in NumPy, and its
+batch size and memory layout are the best of those tried. The patch CNN's times are the least of three runs;
+the SVC, which sees 32 rows of the capture, and the U-Net run once. The U-Net's peers blend 128 px tiles that
+overlap by 30%, as the study did, so their maps differ from the whole image's, which Swath gives.
 """
 
-import argparse
 import io
-import resource
-import time
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -22,175 +20,223 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from benchmarks import workloads
 from benchmarks.architectures import UNet, patch_cnn, trained
-from benchmarks.workloads import CACHE
+from benchmarks.rows import CACHE, Row, timed
+from benchmarks.workloads import WORKLOADS, capture, labels, lovegrass_table, moss_table
 from edge import threads
-from edge.model import load_model
+from edge.model import Model, load_model
+from edge.results import ClassMap
+from edge.scene import Scene
 from export.build import export
 
-LOVEGRASS, MOSS = workloads.WORKLOADS["lovegrass"], workloads.WORKLOADS["moss"]
 #: The U-Net's 14 inputs, among the moss study's 17.
-UNET_COLUMNS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 14]
-PATCH_PX, OVERLAP = 128, 0.3
+UNET_COLUMNS = [*range(13), 14]
+UNET_FEATURES = [WORKLOADS["moss"].features[i] for i in UNET_COLUMNS]
+LOVEGRASS_FEATURES = WORKLOADS["lovegrass"].features
+TILE_PX, OVERLAP = 128, 0.3
+TOLERANCE = 1e-5
+
+#: From a batch of inputs to their probabilities.
+Run = Callable[[np.ndarray], np.ndarray]
 
 
-def spec(count, features, **more):
-    return {"name": "bench", "classes": [f"class{i}" for i in range(count)], "features": features, **more}
+def rows(data: Path) -> Iterator[Row]:
+    torch.set_num_threads(threads.COUNT)
+    yield _cnn(data)
+    yield _svc(data)
+    yield from _unet(data)
 
 
-def lovegrass_rows(pixels):
-    return np.nan_to_num(workloads.lovegrass_table(pixels), copy=False)
+def spec(class_count: int, features: list[str], **more: object) -> dict:
+    return {
+        "name": "bench",
+        "classes": [f"class{i}" for i in range(class_count)],
+        "features": features,
+        **more,
+    }
 
 
-def as_patches(rows):
-    return np.ascontiguousarray(rows.reshape(-1, 3, 3, 10).transpose(0, 3, 1, 2))
+def cropped(scene: Scene, height: int | None, width: int | None = None) -> Scene:
+    return Scene(scene.pixels[:, :height, :width].copy(), scene.bands, scene.valid[:height, :width].copy())
 
 
-def unet_planes(pixels):
-    return np.nan_to_num(workloads.moss_table(pixels)[:, UNET_COLUMNS].T.reshape(-1, *pixels.shape[1:]))
+def as_onnx(module: torch.nn.Module, *sample_shape: int) -> bytes:
+    file, example = io.BytesIO(), (torch.zeros(1, *sample_shape),)
+    torch.onnx.export(module, example, file, dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "n"}})
+    return file.getvalue()
 
 
-def prepare(name, scene):
-    """Train and export one workload, unless that has been done."""
-    if (CACHE / f"{name}.swath").exists():
-        return
-    CACHE.mkdir(exist_ok=True)
+def bundle(name: str, data: Path) -> Path:
+    """One of cnn, svc, unet and unet-int8, trained and exported if it has not been."""
+    if not (path := CACHE / f"{name}.swath").exists():
+        if name.startswith("unet"):
+            int8 = {"precision": "int8", "imagery": [capture(data, "orchard")], "max_change_percent": 100}
+            export(_trained_unet(data), spec(5, UNET_FEATURES), path, **int8 if name == "unet-int8" else {})
+        else:
+            model = _trained_cnn(data) if name == "cnn" else _trained_svc(data)
+            export(model, spec(3, LOVEGRASS_FEATURES, window=3), path)
+    return path
+
+
+def _cnn(data: Path) -> Row:
+    scene, model = capture(data, "fields"), _warm("cnn", data)
+    module = _trained_cnn(data).append(torch.nn.Softmax(1))
+    seconds, result = _fastest(3, model.predict, scene)
+
+    def classify(run: Run, size: int, pixels: np.ndarray) -> np.ndarray:
+        patches = _patches(_rows(pixels))
+        return np.concatenate([run(patches[i : i + size]) for i in range(0, len(patches), size)])
+
+    peers, gaps = {}, []
+    for name, run in {
+        "ONNX Runtime": _in_onnx_runtime(module, 10, 3, 3),
+        "PyTorch": _in_pytorch(module),
+    }.items():
+        ways = (partial(classify, run, size) for size in (256, 1024, 4096, 16384))
+        best = min(ways, key=lambda way: _fastest(2, way, scene.pixels[:, :48])[0])
+        peer_seconds, probabilities = _fastest(3, best, scene.pixels)
+        peers[f"{name} on patches"] = _per_mp(peer_seconds, scene)
+        gaps.append(_gap(result, probabilities.T))
+    note = f"probabilities within {max(gaps):.0e}"
+    return Row("Patch CNN, 3×3×10", "s/MP", _per_mp(seconds, scene), peers, target_ratio=4, note=note)
+
+
+def _svc(data: Path) -> Row:
+    scene, model, svc = cropped(capture(data, "fields"), 32), _warm("svc", data), _trained_svc(data)
+    seconds, result = timed(model.predict, scene)
+    peer_seconds, classes = timed(lambda: svc.predict(_rows(scene.pixels).astype(np.float64)))
+    np.testing.assert_array_equal(result.classes.ravel(), classes)
+    peers = {"scikit-learn": _per_mp(peer_seconds, scene)}
+    note = f"{len(svc[-1].support_):,} support vectors; no class differs"
+    return Row("SVC, 3×3×10", "s/MP", _per_mp(seconds, scene), peers, target_ratio=5, note=note)
+
+
+def _unet(data: Path) -> Iterator[Row]:
+    scene, module = capture(data, "fields"), _trained_unet(data)
+    turned = _trained_unet(data).to(memory_format=torch.channels_last)
+    runs = {
+        "PyTorch": [_in_pytorch(module), _in_pytorch(turned)],
+        "ONNX Runtime": [_in_onnx_runtime(module, len(UNET_FEATURES), TILE_PX, TILE_PX)],
+    }
+    peers = {}
+    for name, choices in runs.items():
+        ways = (partial(_blended, run, size) for run in choices for size in (1, 4))
+        best = min(ways, key=lambda way: _fastest(2, way, scene.pixels[:, :200, :200])[0])
+        seconds, blended = timed(best, scene.pixels)
+        peers[f"{name} at 30% overlap"] = _per_mp(seconds, scene)
+
+    model, part = _warm("unet", data), cropped(scene, 320, 480)
+    whole = torch.from_numpy(_in_pytorch(module)(_planes(part.pixels)[None])[0]).softmax(0).numpy()
+    gap = _gap(model.predict(part), whole)
+    seconds, exact = timed(model.predict, scene)
+    alike = (exact.classes == blended).mean()
+    note = f"probabilities within {gap:.0e} of PyTorch's on a whole crop; {alike:.2%} of the peers' map alike"
+    yield Row("U-Net, FP32", "s/MP", _per_mp(seconds, scene), peers, target_ratio=1.3, note=note)
+
+    model = _warm("unet-int8", data)
+    seconds, rounded = timed(model.predict, scene)
+    changed = (rounded.classes != exact.classes).mean()
+    if min(alike, 1 - changed) < 0.95:
+        raise AssertionError(f"The U-Net's maps disagree: {alike:.2%} as the peers', {changed:.2%} changed.")
+    note = f"changes {changed:.2%} of pixels"
+    yield Row("U-Net, INT8", "s/MP", _per_mp(seconds, scene), peers, target_ratio=2.5, note=note)
+
+
+def _blended(run: Run, batch_size: int, pixels: np.ndarray) -> np.ndarray:
+    planes, total = _planes(pixels), torch.zeros(5, *pixels.shape[1:])
+    step = round(TILE_PX * (1 - OVERLAP))
+    tops, lefts = ([*range(0, side - TILE_PX, step), side - TILE_PX] for side in pixels.shape[1:])
+    boxes = [np.s_[:, y : y + TILE_PX, x : x + TILE_PX] for y in tops for x in lefts]
+    for i in range(0, len(boxes), batch_size):
+        batch = boxes[i : i + batch_size]
+        logits = torch.from_numpy(run(np.stack([planes[box] for box in batch])))
+        for box, part in zip(batch, logits.softmax(1), strict=True):
+            total[box] += part
+    return total.numpy().argmax(0)
+
+
+def _gap(result: ClassMap, probabilities: np.ndarray) -> float:
+    """How far the confidence lies from the peer's for the same class, and for its own best."""
+    probabilities = probabilities.reshape(-1, result.classes.size)
+    same = np.take_along_axis(probabilities, result.classes.reshape(1, -1), 0)
+    gap = np.abs(result.confidence.ravel() - [same[0], probabilities.max(0)]).max()
+    if not gap <= TOLERANCE:
+        raise AssertionError(f"Swath's probabilities differ from the peer's by {gap:.2g}.")
+    return float(gap)
+
+
+def _in_pytorch(module: torch.nn.Module) -> Run:
+    return torch.inference_mode()(lambda batch: module(torch.from_numpy(batch)).numpy())
+
+
+def _in_onnx_runtime(module: torch.nn.Module, *sample_shape: int) -> Run:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads.COUNT
+    session = onnxruntime.InferenceSession(as_onnx(module.eval(), *sample_shape), options)
+    return lambda batch: session.run(None, {"x": batch})[0]
+
+
+def _warm(name: str, data: Path) -> Model:
+    model = load_model(bundle(name, data), "cpu")
+    model.predict(model.sample_scene())
+    return model
+
+
+def _fastest(runs: int, work: Callable, given: object) -> tuple:
+    return min((timed(work, given) for _ in range(runs)), key=lambda pair: pair[0])
+
+
+def _per_mp(seconds: float, scene: Scene) -> float:
+    return 1e6 * seconds / scene.valid.size
+
+
+def _rows(pixels: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(lovegrass_table(pixels), copy=False)
+
+
+def _patches(table: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(table.reshape(-1, 3, 3, 10).transpose(0, 3, 1, 2))
+
+
+def _planes(pixels: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(moss_table(pixels)[:, UNET_COLUMNS].T.reshape(-1, *pixels.shape[1:]))
+
+
+def _trained_cnn(data: Path) -> torch.nn.Sequential:
+    def batches() -> Iterator[tuple]:
+        pixels = capture(data, "orchard").pixels
+        table, classes = _rows(pixels), labels(pixels, 3)
+        for chosen in np.random.default_rng(0).integers(0, len(table), (1500, 256)):
+            yield _patches(table[chosen]), classes[chosen]
+
+    return _kept("cnn", patch_cnn, batches(), 2e-3)
+
+
+def _trained_unet(data: Path) -> UNet:
+    def batches() -> Iterator[list]:
+        scene = capture(data, "orchard")
+        both = _planes(scene.pixels), labels(scene.pixels, 5).reshape(scene.shape)
+        for corners in np.random.default_rng(0).integers(0, np.subtract(scene.shape, 48), (200, 4, 2)):
+            yield [np.array([each[..., y : y + 48, x : x + 48] for y, x in corners]) for each in both]
+
+    return _kept("unet", UNet, batches(), 5e-4)
+
+
+def _kept(name: str, architecture: Callable, batches: Iterator, rate: float) -> torch.nn.Module:
     torch.manual_seed(0)
-    random, bundle = np.random.default_rng(0), CACHE / f"{name}.swath"
-    if name == "unet":
-        planes, labels = unet_planes(scene.pixels), workloads.labels(scene.pixels, 5).reshape(scene.shape)
-
-        def batch():
-            corners = random.integers(0, np.subtract(scene.shape, 48), (4, 2))
-            return [np.array([a[..., y : y + 48, x : x + 48] for y, x in corners]) for a in (planes, labels)]
-
-        if not (CACHE / "unet.pt").exists():
-            torch.save(trained(UNet(), (batch() for _ in range(200)), 5e-4).state_dict(), CACHE / "unet.pt")
-        given = weighted(UNet(), name), spec(5, [MOSS.features[i] for i in UNET_COLUMNS])
-        export(*given, CACHE / "unet-int8.swath", precision="int8", imagery=[scene], max_change_percent=100)
-        export(*given, bundle)
-        return
-    rows, labels = lovegrass_rows(scene.pixels), workloads.labels(scene.pixels, 3)
-    if name == "cnn":
-        chosen = random.integers(0, len(rows), (1500, 256))
-        model = trained(patch_cnn(), ((as_patches(rows[each]), labels[each]) for each in chosen))
-        torch.save(model.state_dict(), CACHE / "cnn.pt")
-    else:
-        chosen = random.choice(len(rows), 10_000, replace=False)
-        joblib.dump(
-            model := make_pipeline(StandardScaler(), SVC()).fit(rows[chosen], labels[chosen]),
-            CACHE / "svc.joblib",
-        )
-    export(model, spec(3, LOVEGRASS.features, window=3), bundle)
-
-
-def weighted(module, name):
-    module.load_state_dict(torch.load(CACHE / f"{name}.pt"))
+    module, path = architecture(), CACHE / f"{name}.pt"
+    if not path.exists():
+        CACHE.mkdir(exist_ok=True)
+        torch.save(trained(module, batches, rate).state_dict(), path)
+    module.load_state_dict(torch.load(path))
     return module.eval()
 
 
-def in_batches(run, inputs, size):
-    return np.concatenate([run(inputs[i : i + size]).argmax(axis=1) for i in range(0, len(inputs), size)])
-
-
-def cnn_sides(scene):
-    module, file = weighted(patch_cnn(), "cnn").append(torch.nn.Softmax(1)), io.BytesIO()
-    example = (torch.zeros(1, 10, 3, 3),)
-    torch.onnx.export(module, example, file, dynamo=False, input_names=["x"], dynamic_axes={"x": [0]})
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads.COUNT
-    session = onnxruntime.InferenceSession(file.getvalue(), options)
-    runs = {
-        "ONNX Runtime on patches": lambda x: session.run(None, {"x": x})[0],
-        "PyTorch on patches": lambda x: module(torch.from_numpy(x)).numpy(),
-    }
-    some = as_patches(lovegrass_rows(scene.pixels[:, :64]))
-    for title, run in runs.items():
-        size = min((256, 1024, 4096, 16384), key=lambda size, run=run: timed(in_batches, run, some, size)[0])
-        yield (
-            title,
-            lambda run=run, size=size: in_batches(run, as_patches(lovegrass_rows(scene.pixels)), size),
-        )
-
-
-def svc_sides(scene):
-    model = joblib.load(CACHE / "svc.joblib")
-    print(f"  {len(model[-1].support_):,} support vectors")
-    yield "scikit-learn's predict", lambda: model.predict(lovegrass_rows(scene.pixels).astype(np.float64))
-
-
-def unet_sides(scene):
-    step = round(PATCH_PX * (1 - OVERLAP))
-
-    def overlapped(module, size, pixels):
-        planes, total = torch.from_numpy(unet_planes(pixels)), torch.zeros(5, *pixels.shape[1:])
-        tops, lefts = ([*range(0, side - PATCH_PX, step), side - PATCH_PX] for side in pixels.shape[1:])
-        boxes = [np.s_[:, y : y + PATCH_PX, x : x + PATCH_PX] for y in tops for x in lefts]
-        for i in range(0, len(boxes), size):
-            batch = torch.stack([planes[box] for box in boxes[i : i + size]])
-            for box, part in zip(boxes[i : i + size], module(batch).softmax(1), strict=True):
-                total[box] += part
-        return total.argmax(0).numpy()
-
-    formats, some = (torch.contiguous_format, torch.channels_last), scene.pixels[:, :200, :200]
-    modules = [weighted(UNet(), "unet").to(memory_format=each) for each in formats]
-    ways = [(module, size) for module in modules for size in (1, 4)]
-    best = min(ways, key=lambda way: min(timed(overlapped, *way, some)[0] for _ in range(2)))
-    yield "PyTorch at 30% overlap", lambda: overlapped(*best, scene.pixels)
-
-
-def timed(work, *given):
-    start = time.perf_counter()
-    result = work(*given)
-    return time.perf_counter() - start, result
-
-
-#: Each workload's peers, the rows of the capture that it is timed on, and how many times.
-SIDES = {"cnn": (cnn_sides, None, 3), "svc": (svc_sides, 32, 2), "unet": (unet_sides, None, 1)}
-
-
-def compare(name, scene, arguments):
-    peers, rows, repeats = SIDES[name]
-    scene = replace(scene, pixels=np.ascontiguousarray(scene.pixels[:, :rows]), valid=scene.valid[:rows])
-    print(f"{name}: {scene.shape[1]}×{scene.shape[0]} px")
-    ours = {}
-    for path in sorted(CACHE.glob(f"{name}*.swath"), reverse=True):
-        model = load_model(path, arguments.device)
-        model.predict(model.sample_scene())
-        seconds, result = min((timed(model.predict, scene) for _ in range(repeats)), key=lambda pair: pair[0])
-        title = f"Swath {model.describe()['model']['precision']}"
-        ours[title] = seconds, result.classes.ravel()
-        change = model.describe()["check"].get("changed_percent")
-        print(
-            f"  {title:<26}{seconds / scene.valid.size * 1e6:8.2f} s/MP",
-            f"  changes {change:.2f}% of pixels" if change else "",
-        )
-        del model
-    print(f"  peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
-    for title, work in peers(scene):
-        seconds, classes = min((timed(work) for _ in range(repeats)), key=lambda pair: pair[0])
-        ratios = (
-            f"{side} {seconds / own:.2f}×, {(mine == classes.ravel()).mean():.4%} alike"
-            for side, (own, mine) in ours.items()
-        )
-        print(f"  {title:<26}{seconds / scene.valid.size * 1e6:8.2f} s/MP  ", "; ".join(ratios))
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(SIDES))
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--device", default="cpu", help="where Swath runs; the peers stay on the CPU")
-    parser.add_argument("--prepare", action="store_true", help="train and export, but time nothing")
-    arguments = parser.parse_args()
-    torch.set_num_threads(threads.COUNT)
-    for name in arguments.names or SIDES:
-        prepare(name, workloads.capture(arguments.data, "orchard"))
-        if not arguments.prepare:
-            with torch.no_grad():
-                compare(name, workloads.capture(arguments.data, "fields"), arguments)
-
-
-if __name__ == "__main__":
-    main()
+def _trained_svc(data: Path) -> object:
+    if not (path := CACHE / "svc.joblib").exists():
+        pixels = capture(data, "orchard").pixels
+        chosen = np.random.default_rng(0).choice(pixels[0].size, 10_000, replace=False)
+        CACHE.mkdir(exist_ok=True)
+        svc = make_pipeline(StandardScaler(), SVC()).fit(_rows(pixels)[chosen], labels(pixels, 3)[chosen])
+        joblib.dump(svc, path)
+    return joblib.load(path)
