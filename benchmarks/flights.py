@@ -33,11 +33,20 @@ def _noise(blur_px: float) -> np.ndarray:
     return smooth / smooth.std()
 
 
+@cache
+def _patchy(grain_px: int) -> np.ndarray:
+    """Values from 0 to 1: smooth, or in squares where the grain is too fine for that."""
+    if grain_px > 4:
+        return ndtr(_noise(grain_px / 4))
+    squares = np.random.default_rng(0).random((_GROUND_PX // grain_px + 1,) * 2, np.float32)
+    return squares.repeat(grain_px, axis=0).repeat(grain_px, axis=1)
+
+
 @dataclass(frozen=True)
 class Drawn:
     """A flight whose frames are cut from drawn ground and come with their results, so no model is timed.
 
-    Its poses are out by 10 pixels and a degree. Overlap is 80% forward and 60% to the side.
+    Its poses are out by 10 pixels and a degree.
     """
 
     shape: tuple[int, int]
@@ -45,17 +54,18 @@ class Drawn:
     shots_a_line: int
     classes: int = 3
     #: About how wide a patch is.
-    grain_px: float = 12.0
+    grain_px: int = 12
     #: Between the plants that a detector finds, if the model is one.
     spacing_px: int = 0
     heading_deg: float = 20.0
-    is_hovering: bool = False
+    #: Between shots and between lines, as shares of a frame.
+    steps: tuple[float, float] = (0.2, 0.4)
 
     @property
     def model(self) -> ModelInfo:
         names = tuple(f"class{number}" for number in range(1 if self.spacing_px else self.classes))
         task = "detect" if self.spacing_px else "segment"
-        return ModelInfo("drawn", task, names, names[: max(len(names) // 2, 1)], "0" * 64)
+        return ModelInfo("drawn", task, names, names[: max(len(names) - 2, 1)], "0" * 64)
 
     def __iter__(self) -> Iterator[tuple[str, Scene, Result]]:
         (rows, columns), rng = self.shape, np.random.default_rng(0)
@@ -63,10 +73,13 @@ class Drawn:
         height_m, yaw_rad = GSD_M * lens.focal_px[0], math.radians(self.heading_deg)
         bands = tuple(map(Band, ("blue", "green", "red", "nir")))
         for line, shot in np.ndindex(self.lines, self.shots_a_line):
-            step = 0 if self.is_hovering else self.shots_a_line - 1 - shot if line % 2 else shot
-            left, top = np.add(rng.integers(0, 4, 2), (int(0.4 * columns * line), -int(0.2 * rows * step)))
+            step = self.shots_a_line - 1 - shot if line % 2 else shot
+            left, top = np.add(
+                rng.integers(0, 4, 2),
+                (int(self.steps[1] * columns * line), -int(self.steps[0] * rows * step)),
+            )
             window = np.ix_((top + np.arange(rows)) % _GROUND_PX, (left + np.arange(columns)) % _GROUND_PX)
-            detail, level = _noise(max(1.5, columns / 400))[window], _noise(self.grain_px / 4)[window]
+            detail, level = _noise(max(1.5, columns / 400))[window], _patchy(self.grain_px)[window]
             pixels = np.exp(0.3 * detail) * np.float32([0.04, 0.08, 0.06, 0.3])[:, None, None]
             east_m, north_m = np.array([left, -top]) * GSD_M + rng.normal(0, 10 * GSD_M, 2)
             place = complex(east_m, north_m) * cmath.rect(1, -yaw_rad)
@@ -76,7 +89,7 @@ class Drawn:
             yield f"{line}-{shot}", scene, self._boxes(left, top) if self.spacing_px else self._classes(level)
 
     def _classes(self, level: np.ndarray) -> ClassMap:
-        share = ndtr(level) * (self.classes - 1e-3)
+        share = level * (self.classes - 1e-3)
         return ClassMap(self.model.classes, share.astype(np.uint8), 1 - np.abs(share % 1 - 0.5))
 
     def _boxes(self, left: int, top: int) -> Detections:

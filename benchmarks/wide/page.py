@@ -17,7 +17,6 @@ from itertools import cycle, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import cv2
@@ -26,7 +25,6 @@ import numpy as np
 from benchmarks.rows import CACHE, SWATH, Row, timed
 from benchmarks.wide.products import SITES, exports
 from edge.bands import RGB
-from edge.geo import ties
 from edge.geo.fix import Locator
 from edge.model import load_model
 from edge.place import Attitude, Lens, Pose
@@ -35,7 +33,6 @@ from edge.scene import Scene, Units
 from edge.service.page import hosting
 from edge.survey.atlas import Atlas
 from edge.survey.frames import ModelInfo, Outcome, Status
-from edge.survey.map import sightings
 from edge.survey.map.reading import SurveyMap
 from edge.survey.placement import Located
 from edge.survey.review.plane import Plane
@@ -106,13 +103,8 @@ class Field:
         found = Detections(
             MODEL.classes, np.float32(boxes), np.zeros(len(boxes), np.uint8), np.float32(scores)
         )
-        # Poses are exact and the field is flat, so registration and heights would only slow the building.
-        with (
-            patch.multiple(ties, tie=lambda *_: None, tie_by_blobs=lambda *_: None),
-            patch.object(sightings, "_heights_m", lambda layout, frame, rays: np.zeros(len(rays))),
-        ):
-            atlas.place(str(number), MODEL, located := Located.by(Locator(), scene))
-            atlas.fill(str(number), located.scene, found)
+        atlas.place(str(number), MODEL, located := Located.by(Locator(), scene))
+        atlas.fill(str(number), located.scene, found)
         atlas.note(Outcome("flight", str(number), Status.DONE))
 
     def mapped(self) -> Path:

@@ -31,12 +31,13 @@ from edge.survey.placement import Located
 
 AWKWARD = {
     "20 classes, 1.2 MP frames": Drawn((960, 1280), 2, 6, classes=20, grain_px=60),
-    "speckled classes, 3.2 MP frames": Drawn((1544, 2064), 3, 7, classes=6, grain_px=5),
+    "speckled classes, 1.2 MP frames": Drawn((960, 1280), 1, 6, classes=6, grain_px=5),
     "3,000 detections a frame": Drawn((960, 1280), 2, 6, spacing_px=20),
     "64-pixel frames": Drawn((64, 64), 10, 10),
     "a diagonal corridor of 150 frames": Drawn((360, 480), 1, 150, heading_deg=45),
-    "hovering for 100 frames": Drawn((480, 640), 1, 100, is_hovering=True),
+    "hovering for 100 frames": Drawn((480, 640), 1, 100, steps=(0, 0)),
 }
+SPECKLED = Drawn((1544, 2064), 3, 3, classes=20, grain_px=4, steps=(0.8, 0.8))
 _LOG_S, _LOG_START_S = 2 * 3600, 1.75e9
 
 
@@ -44,6 +45,7 @@ def rows(data: Path) -> Iterator[Row]:
     yield from altum()
     for name, flight in AWKWARD.items():
         yield from awkward(name, flight)
+    yield speckled()
     yield telemetry()
     with tempfile.TemporaryDirectory() as folder:
         yield Row("`swath demo --headless`", "s", timed(swath, "demo", "--headless", "-o", folder)[0])
@@ -107,6 +109,16 @@ def awkward(name: str, flight: Drawn) -> Iterator[Row]:
         took_s, summary = timed(finish, atlas)[0], source.summary()
         assert summary["finished"] and summary["mapped"]["whole"] == len(times_ms)
         yield Row(f"Finish: {name}", "s", took_s, note=f"{sum(summary['counts'].values()):,} plants")
+
+
+def speckled() -> Row:
+    """As `swath run` does it, with no map drawn until the end."""
+    with mapping() as (atlas, source):
+        for name, scene, result in SPECKLED:
+            atlas.place(name, SPECKLED.model, located := Located.by(Locator(), scene))
+            atlas.fill(name, located.scene, result)
+        took_s, count = timed(finish, atlas)[0], sum(source.summary()["counts"].values())
+    return Row("Finish: a million patches", "s", took_s, note=f"{count:,} patches")
 
 
 def telemetry() -> Row:

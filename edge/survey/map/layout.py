@@ -35,7 +35,7 @@ _FRAME = np.dtype(
         ("is_borrowed", "?"),
         ("is_headed", "?"),
         ("gsd_m", "f8"),
-        ("optics", "f8", 10),  # the lens, in the order of `paint`
+        ("optics", "f8", 12),  # the lens and the shape, in the order of `paint`
         ("rim", "f8", (8, 2)),  # rays just outside the picture
         ("hull", "f8", (8, 2)),
         ("stance", "f8", 8),
@@ -146,7 +146,13 @@ class Layout:
             fix.height_m / lens.focal_px[0],
         )
         own["is_borrowed"], own["is_headed"] = fix.is_borrowed, fix.yaw_rad is not None
-        own["optics"] = *lens.focal_px, *lens.centre_px, *lens.distortion, (rim**2).sum(axis=1).max()
+        own["optics"] = (
+            *lens.focal_px,
+            *lens.centre_px,
+            *lens.distortion,
+            (rim**2).sum(axis=1).max(),
+            *snap.shape,
+        )
         own["rim"], own["hull"] = rim, snap.hull
 
     def _tie(self, number: int, scene: Scene) -> None:

@@ -17,7 +17,8 @@ from edge.results import NO_DATA
 from edge.survey.map.blocks import BLUE, CLASS, NDVI, SIDE_PX
 
 #: WIDEST is the squared length of the outermost ray, and LIFT the cost of the pixel below the camera.
-FOCAL_X, FOCAL_Y, CENTRE_X, CENTRE_Y, K1, K2, P1, P2, K3, WIDEST, BELOW_X, BELOW_Y, LIFT = range(9, 22)
+FOCAL_X, FOCAL_Y, CENTRE_X, CENTRE_Y, K1, K2, P1, P2, K3, WIDEST, ROWS, COLUMNS = range(9, 21)
+BELOW_X, BELOW_Y, LIFT = range(21, 24)
 _CELL_PX = 16
 CELLS = SIDE_PX // _CELL_PX
 
@@ -109,13 +110,12 @@ def needed(camera: tuple, worst: np.ndarray, has: np.ndarray) -> np.ndarray:
                 )
                 u0, v0, u1, v1 = min(u0, u), min(v0, v), max(u1, u), max(v1, v)
             # A cell's sides may bow by a pixel.
-            for row in range(
-                int(max(v0 - 1, _ZERO) / SIDE_PX), int(min((v1 + 1) / SIDE_PX + 1, has.shape[0]))
-            ):
-                for column in range(
-                    int(max(u0 - 1, _ZERO) / SIDE_PX), int(min((u1 + 1) / SIDE_PX + 1, has.shape[1]))
-                ):
-                    cells[row, column, down] |= has[row, column] << across
+            u0, v0 = max(u0 - _ONE, _ZERO), max(v0 - _ONE, _ZERO)
+            u1, v1 = min(u1 + _ONE, camera[COLUMNS] - _ONE), min(v1 + _ONE, camera[ROWS] - _ONE)
+            if u0 <= u1 and v0 <= v1:
+                for row in range(int(v0) // SIDE_PX, int(v1) // SIDE_PX + 1):
+                    for column in range(int(u0) // SIDE_PX, int(u1) // SIDE_PX + 1):
+                        cells[row, column, down] |= has[row, column] << across
     return cells
 
 

@@ -8,6 +8,7 @@ from itertools import product
 
 import numpy as np
 
+from edge import threads
 from edge.geo.view import HEIGHT, carried, lifted, onto_ground
 from edge.survey.map.store import Store
 
@@ -44,19 +45,21 @@ def changed(store: Store, since_version: int = 0) -> np.ndarray:
     return found[found["version"] > since_version]
 
 
-def near(store: Store, boxes_m: np.ndarray) -> np.ndarray:
-    """The plants, gone ones too, that may belong in some boxes."""
-    boxes_m, cells = boxes_m + _DRIFT_M * np.array([-1, -1, 1, 1]), set[tuple[int, int]]()
-    for west, south, east, north in (boxes_m // store.fact("cell_m")).astype(int).tolist():
+def near(store: Store, stances: np.ndarray, boxes_m: np.ndarray) -> np.ndarray:
+    """The plants, gone ones too, that reach into some boxes or whose frames have since moved them there."""
+    wider_m, cells = boxes_m + _DRIFT_M * np.array([-1, -1, 1, 1]), set[tuple[int, int]]()
+    for west, south, east, north in (wider_m // store.fact("cell_m")).astype(int).tolist():
         cells.update(product(range(west, east + 1), range(south, north + 1)))
     found = _in_cells(store, sorted(cells))
-    return found[lie_within(np.tile(found["place_m"], 2), boxes_m)]
+    return found[meet(found["box_m"], boxes_m) | lie_within(np.tile(_moved_m(stances, found), 2), boxes_m)]
 
 
 def lie_within(boxes_m: np.ndarray, outer_m: np.ndarray) -> np.ndarray:
     """Whether each box lies within any of the outer ones."""
-    (west, south, east, north), outer = boxes_m.T, outer_m.reshape(-1, 4).T[..., None]
-    return ((west > outer[0]) & (south > outer[1]) & (east < outer[2]) & (north < outer[3])).any(axis=0)
+    (west, south, east, north), is_within = np.ascontiguousarray(boxes_m.T), np.zeros(len(boxes_m), bool)
+    for outer in outer_m.reshape(-1, 4):
+        is_within |= (west > outer[0]) & (south > outer[1]) & (east < outer[2]) & (north < outer[3])
+    return is_within
 
 
 def meet(boxes_m: np.ndarray, others_m: np.ndarray) -> np.ndarray:
@@ -99,7 +102,8 @@ def succeed(
 
 
 def joined(parts: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate([np.zeros(0, PLANT), *parts], dtype=PLANT)
+    # NumPy would copy them a field at a time.
+    return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), PLANT)
 
 
 def _write(store: Store, plants: np.ndarray, left_m: np.ndarray) -> None:
@@ -116,7 +120,7 @@ def _write(store: Store, plants: np.ndarray, left_m: np.ndarray) -> None:
     parts = np.split(
         plants[np.argsort(own, kind="stable")], np.bincount(own, minlength=len(keys)).cumsum()[:-1]
     )
-    rows = ((*cell, version, part.tobytes()) for cell, part in zip(cells, parts, strict=True))
+    rows = ((*cell, version, part.view(np.uint8).data) for cell, part in zip(cells, parts, strict=True))
     store.each("REPLACE INTO plants VALUES (?, ?, ?, ?)", rows)
 
 
@@ -133,15 +137,18 @@ def _unpacked(rows: list[tuple[bytes]]) -> np.ndarray:
     return np.frombuffer(b"".join(records for (records,) in rows), PLANT)
 
 
+def _moved_m(stances: np.ndarray, plants: np.ndarray) -> np.ndarray:
+    """Where their frames now put some plants."""
+    frames, own = np.unique(plants["frame"], return_inverse=True)
+    hidden_m = carried(onto_ground(stances[frames])[own], plants["ray"][:, None])[:, 0]
+    return lifted(stances[plants["frame"]], hidden_m, plants["height_m"])
+
+
 def _forebears(stances: np.ndarray, gsd_m: float, old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """For each new plant, the position in `old` of the one that it is, or -1."""
     from scipy.spatial import KDTree
 
-    frames, own = np.unique(old["frame"], return_inverse=True)
-    hidden_m = carried(onto_ground(stances[frames])[own], old["ray"][:, None])[:, 0]
-    was = np.column_stack(
-        [lifted(stances[old["frame"]], hidden_m, old["height_m"]), old["kind"] * KINDS_APART]
-    )
+    was = np.column_stack([_moved_m(stances, old), old["kind"] * KINDS_APART])
     now = np.column_stack([new["place_m"], new["kind"] * KINDS_APART])
     forebears, is_taken = np.full(len(new), -1), np.zeros(len(old), bool)
     # Large patches go first, since the middle of one lies among specks, and moves far as it grows.
@@ -151,7 +158,7 @@ def _forebears(stances: np.ndarray, gsd_m: float, old: np.ndarray, new: np.ndarr
         if not (len(olds) and len(news)):
             continue
         count, tree = min(_CANDIDATES, len(olds)), KDTree(was[olds], balanced_tree=False)
-        apart_m, nearest = (each.ravel() for each in tree.query(now[news], count))
+        apart_m, nearest = (each.ravel() for each in tree.query(now[news], count, workers=threads.COUNT))
         olds, news = olds[nearest], np.repeat(news, count)
         areas = old["area_m2"][olds], new["area_m2"][news]
         distances = apart_m / (0.6 * np.sqrt(np.maximum(*areas)) + _SLACK_PX * gsd_m)

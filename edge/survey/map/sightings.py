@@ -1,22 +1,18 @@
 """From a detector's boxes in many frames to plants.
 
-A crown 10 m up, seen from 40 m, slides a third of the camera's travel across the ground between frames. So
-each box's height is measured first: the frame is compared with its neighbours as if the ground lay at each of
-many levels, and the level at which a box's pixels agree best is its own. Boxes that then stand at the same
-place, and come from different frames, are one plant.
+Each box is lifted to its own height. Boxes that then stand at the same place, and come from different
+frames, are one plant.
 """
 
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
 import shapely
 
 from edge.geo import view
-from edge.geo.lens import shrinking
 from edge.geo.view import HEIGHT, carried, lifted, onto_ground
 from edge.results import Detections
-from edge.survey.map import plants
+from edge.survey.map import parallax, plants
 from edge.survey.map.layout import Layout
 from edge.survey.map.store import Store
 
@@ -24,12 +20,11 @@ from edge.survey.map.store import Store
 SIGHTING = np.dtype(
     [("rays", "f8", (4, 2)), ("kind", "u1"), ("score", "f4"), ("is_cut", "?"), ("height_m", "f8")]
 )
-#: The levels that are tried, as shares of the camera's height.
-_LOWEST, _HIGHEST, _MOST_LEVELS = -0.05, 0.6, 96
-_LEAST_AGREEMENT, _LEAST_HALF_PX = 0.4, 4
 #: Two boxes are one plant if their middles are nearer than this share of the larger's side.
 _SAME_PLANT = 0.55
 _CUT_WEIGHT, _FULL_VIEW = 0.02, 0.85
+#: In flight a plant is found in only the latest of its frames, so that hovering costs no more and more.
+_MOST_FRAMES = 100
 
 
 def keep(store: Store, layout: Layout, number: int, found: Detections | None) -> None:
@@ -46,7 +41,10 @@ def keep(store: Store, layout: Layout, number: int, found: Detections | None) ->
     for each in range(max(number - 1, 0), number + 1):
         _measure(store, layout, each, afresh=False)
     if not np.isnan(box_m := layout.boxes_m[[number]]).any():
-        new, old = _merged(store, layout, layout.within(box_m[0])), plants.near(store, box_m)
+        new, old = (
+            _merged(store, layout, layout.within(box_m[0])[-_MOST_FRAMES:]),
+            plants.near(store, layout.stances, box_m),
+        )
         is_replaced, is_kept = (plants.lie_within(np.tile(each["place_m"], 2), box_m) for each in (old, new))
         plants.succeed(store, layout.stances, old, is_replaced, new[is_kept])
 
@@ -69,7 +67,7 @@ def _measure(store: Store, layout: Layout, number: int, afresh: bool) -> None:
     """Find the heights of a frame's boxes, or of those that have none."""
     seen = _of_frame(store, number)
     if (wanted := afresh | np.isnan(seen["height_m"])).any():
-        seen["height_m"][wanted] = _heights_m(layout, number, seen["rays"][wanted])
+        seen["height_m"][wanted] = parallax.heights_m(layout, number, seen["rays"][wanted])
         store.all("REPLACE INTO sightings VALUES (?, ?)", number, seen.tobytes())
 
 
@@ -88,12 +86,14 @@ def grounded(store: Store, layout: Layout, numbers: np.ndarray) -> tuple[np.ndar
         # A box that was not measured takes the height of a measured one on its ray, or else the usual height.
         middles_m, own = hidden_m.mean(axis=1), stances[~is_known]
         known = KDTree(np.c_[lifted(stances, middles_m, heights_m), heights_m][is_known])
-        levels_m = np.linspace(0, _HIGHEST, 32)[:, None] * own[:, HEIGHT]
-        apart_m, nearest = known.query(np.dstack([lifted(own, middles_m[~is_known], levels_m), levels_m]))
-        adopted_m = heights_m[is_known][np.take_along_axis(nearest, apart_m.argmin(axis=0)[None], 0)[0]]
-        is_on_ray = apart_m.min(axis=0) < _SAME_PLANT * _sides_m(hidden_m[~is_known])
+        levels_m = np.linspace(0, parallax.HIGHEST, 32)[:, None] * own[:, HEIGHT]
+        reaches_m = _SAME_PLANT * _sides_m(hidden_m[~is_known])
+        along = np.dstack([lifted(own, middles_m[~is_known], levels_m), levels_m])
+        apart_m, nearest = known.query(along, distance_upper_bound=reaches_m.max())
+        nearest = np.take_along_axis(nearest, apart_m.argmin(axis=0)[None], 0)[0]
+        adopted_m, is_on_ray = heights_m[is_known].take(nearest, mode="clip"), apart_m.min(axis=0) < reaches_m
         heights_m[~is_known] = np.where(is_on_ray, adopted_m, np.median(heights_m[is_known]))
-    seen["height_m"] = np.minimum(np.nan_to_num(heights_m), _HIGHEST * stances[:, HEIGHT])
+    seen["height_m"] = np.minimum(np.nan_to_num(heights_m), parallax.HIGHEST * stances[:, HEIGHT])
     return seen, frames, lifted(stances[:, None], hidden_m, seen["height_m"][:, None])
 
 
@@ -177,80 +177,3 @@ def _grouped(points: np.ndarray, reaches_m: np.ndarray, frames: np.ndarray) -> n
             for member in members[joining].values():
                 groups[member] = kept
     return np.unique(groups, return_inverse=True)[1]
-
-
-def _heights_m(layout: Layout, number: int, rays: np.ndarray) -> np.ndarray:
-    stance, (own, to_pixels) = layout.stances[number], _detail(layout, number)
-    # The nearest frame on either side: one of the two sees each part of this one.
-    offsets_m = {
-        other: layout.stances[other, :2] - stance[:2]
-        for other in layout.within(layout.boxes_m[number]).tolist()
-    }
-    apart_m = {other: float(np.hypot(*offset)) for other, offset in offsets_m.items()}
-    others = sorted(
-        (other for other in apart_m if apart_m[other] > 0.04 * stance[HEIGHT]), key=apart_m.__getitem__
-    )
-    if not others:
-        return np.full(len(rays), np.nan)
-    others = others[:1] + [other for other in others if offsets_m[other] @ offsets_m[others[0]] < 0][:1]
-
-    # Levels are a pixel of parallax apart.
-    nearness = 1 / (1 - np.array([_LOWEST, _HIGHEST]))
-    count = np.ptp(nearness) * to_pixels[0, 0] * apart_m[others[-1]] / stance[HEIGHT]
-    levels_m = stance[HEIGHT] * (
-        1 - 1 / np.linspace(nearness[0], nearness[1], int(np.clip(count, 8, _MOST_LEVELS)))
-    )
-    lowered = levels_m[:, None] * np.eye(8)[HEIGHT]
-    corners_px = carried(to_pixels, rays)
-    middles, halves = (
-        corners_px.mean(axis=1) + 0.5,
-        np.maximum(0.35 * np.ptp(corners_px, axis=1), _LEAST_HALF_PX),
-    )
-    (left, top), (right, bottom) = (
-        (middles + sign * halves).round().clip(0, own.shape[::-1]).astype(int).T for sign in (-1, 1)
-    )
-
-    def summed(image: np.ndarray) -> np.ndarray:
-        sums = cv2.integral(image, sdepth=cv2.CV_64F)
-        return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
-
-    agreements, views, squares = (
-        np.zeros((len(levels_m), len(rays))),
-        np.zeros((len(levels_m), len(rays))),
-        own * own,
-    )
-    for other in others:
-        theirs, their_pixels = _detail(layout, other)
-        planes = (
-            their_pixels
-            @ np.linalg.inv(onto_ground(layout.stances[other] - lowered))
-            @ onto_ground(stance - lowered)
-        )
-        for level, plane in enumerate(planes @ np.linalg.inv(to_pixels)):
-            laid = cv2.warpPerspective(
-                theirs, plane, own.shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            )
-            shared = summed(squares * (laid != 0))
-            is_seen = shared > 0.7 * summed(squares)
-            agreements[level] += (
-                is_seen * summed(own * laid) / np.sqrt(np.maximum(shared * summed(laid * laid), 1e-6))
-            )
-            views[level] += is_seen
-    agreements /= np.maximum(views, 1)
-    return np.where(agreements.max(axis=0) > _LEAST_AGREEMENT, levels_m[agreements.argmax(axis=0)], np.nan)
-
-
-def _detail(layout: Layout, number: int) -> tuple[np.ndarray, np.ndarray]:
-    """A frame's fine detail at half the size of its look, and the homography from rays to that."""
-    look = layout.look(number)
-    factor = 2 if max(look.grey.shape) > 400 else 1
-    rows, columns = (max(side // factor, 1) for side in look.grey.shape)
-    grey = cv2.resize(
-        look.grey[: rows * factor, : columns * factor].astype(np.float32),
-        (columns, rows),
-        interpolation=cv2.INTER_AREA,
-    )
-    is_inside = cv2.erode(grey, np.ones((7, 7), np.uint8)) > 0
-    return (cv2.GaussianBlur(grey, (0, 0), 0.7) - cv2.GaussianBlur(grey, (0, 0), 3)) * is_inside, shrinking(
-        factor
-    ) @ look.to_pixels

@@ -9,14 +9,15 @@ import numpy as np
 from edge.geo.fix import Fix
 from edge.geo.view import Zone
 from edge.place import Lens
-from edge.results import Detections, Result
+from edge.results import NO_DATA, Detections, Result
 from edge.scene import Scene
 from edge.survey.frames import ModelInfo
 from edge.survey.map import coverage, plants, sightings, tracing
 from edge.survey.map.layout import Layout
 from edge.survey.map.painter import Painter, rounded_m
 from edge.survey.map.snap import Snap
-from edge.survey.map.store import MOVED, Store
+from edge.survey.map.stale import Stale
+from edge.survey.map.store import BETTER_VIEW, MOVED, NEW_GROUND, Store
 from edge.survey.placement import Placement
 
 _TILES_A_STEP = 24
@@ -32,6 +33,7 @@ class Survey:
         self.model = ModelInfo(**store.fact("model"))
         self.layout = Layout(store, Zone(store.fact("epsg")))
         self.painter = Painter(store, self.layout)
+        self._stale = Stale(store, self.layout, self.painter)
         self._gaps = coverage.Gaps(store, self.layout)
         self._has_patches = self.model.task != "detect" and bool(self.model.targets)
 
@@ -62,7 +64,12 @@ class Survey:
         layout = self.layout
         if frame_id not in layout.numbers:
             with self.store.change():
-                self.painter.follow(*layout.add(Snap.of(frame_id, fix, lens, scene.valid), scene))
+                moved, headed = layout.add(Snap.of(frame_id, fix, lens, scene.valid), scene)
+                for number in headed.tolist():
+                    self._stale.mark(number, NEW_GROUND)
+                if self.painter.refit():
+                    self._stale.mark_all(NEW_GROUND)
+                self._stale.mark_moved(moved)
                 own = f"pose:{fix.source}", f"heading:{fix.heading_source}", f"height:{fix.height_source}"
                 self.store.note(
                     is_settled=False, sources=Counter(self.store.fact("sources", {})) + Counter(own)
@@ -81,9 +88,14 @@ class Survey:
         number = self.layout.numbers[frame_id]
         with self.store.change(durably=where is None):
             self._set_state(number, "whole" if where is None else "sketched")
-            self.painter.keep(number, scene, result, where)
             if isinstance(result, Detections):
                 sightings.keep(self.store, self.layout, number, result)
+                is_seen = scene.valid if where is None else scene.valid & where
+                classes, confidence = np.where(is_seen, np.uint8(0), np.uint8(NO_DATA)), None
+            else:
+                classes, confidence = result.classes, result.confidence
+            self.painter.keep(number, scene, classes, confidence)
+            self._stale.mark(number, BETTER_VIEW, classes)
             self.store.note(calibration=dict(scene.calibration))
 
     def withdraw(self, frame_id: str) -> None:
@@ -91,25 +103,27 @@ class Survey:
         if (number := self.layout.numbers.get(frame_id)) is not None:
             with self.store.change(durably=True):
                 self._set_state(number, "withdrawn")
-                self.painter.erase(number)
+                self.painter.forget(number)
+                self._stale.mark(number, NEW_GROUND)
                 self.layout.retire(number)
                 if self.model.task == "detect":
                     sightings.keep(self.store, self.layout, number, None)
 
     def draw(self, spare_tiles: int) -> bool:
         """Draw all new ground, and some tiles that can be bettered. Say whether more of those are left."""
-        if places := self.painter.due(spare_tiles):
+        if places := self._stale.due(spare_tiles):
             with self.store.change():
                 if (changed := self.painter.draw(places)) and self._has_patches:
                     tracing.refresh(self.store, self.layout, changed)
                 self._gaps.refresh()
-        return bool(self.painter.due(1))
+        return bool(self._stale.due(1))
 
     def settle(self) -> Iterator[None]:
         """Adjust all frames together, and make the map again from them. Leave off whenever a frame comes."""
         yield from self.layout.settle()
         with self.store.change():
-            self.painter.mark_all(MOVED)
+            self.painter.reload()
+            self._stale.mark_all(MOVED)
             self._gaps.refresh(afresh=True)
         # Neighbouring tiles share frames' blocks, so they are drawn together.
         places = self.store.all("SELECT row, col FROM stale ORDER BY col >> 3, row, col")

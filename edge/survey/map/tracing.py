@@ -31,24 +31,12 @@ def refresh(store: Store, layout: Layout, changed: list[Place]) -> None:
     threads.each(trace, range(len(windows_px)))
     new, windows = _plants(store, layout, [(found[i], window[:2]) for i, window in enumerate(windows_px)])
     changed_m, insides_m = sheet.box_m(changed_px), sheet.box_m(windows_px + np.array([0.5, 0.5, -0.5, -0.5]))
-    is_whole = (
-        np.c_[new["box_m"][:, :2] > insides_m[windows, :2], new["box_m"][:, 2:] < insides_m[windows, 2:]]
-    ).all(axis=1)
-    # Windows overlap, and a patch belongs to the first that holds all of it.
-    is_kept = is_whole.copy()
-    for window in range(1, len(windows_px)):
-        is_kept[windows == window] &= ~plants.lie_within(new["box_m"][windows == window], insides_m[:window])
-    old = plants.near(store, insides_m)
+    old = plants.near(store, layout.stances, insides_m)
     is_replaced = plants.lie_within(old["box_m"], insides_m)
-    # A patch that runs out of its window is known in part. It stands for itself only if no other does.
     standing = old[~is_replaced & ~old["is_gone"] & plants.meet(old["box_m"], changed_m)]
-    for i in np.flatnonzero(~is_whole & plants.meet(new["box_m"], changed_m)).tolist():
-        rivals = plants.joined([standing, new[is_kept & (windows != windows[i])]])
-        is_rival = (rivals["kind"] == new["kind"][i]) & ~plants.lie_within(
-            rivals["box_m"], insides_m[windows[i]]
-        )
-        is_kept[i] = not plants.meet(rivals["box_m"][is_rival], new["box_m"][i]).any()
-    plants.succeed(store, layout.stances, old, is_replaced, new[is_kept])
+    plants.succeed(
+        store, layout.stances, old, is_replaced, _once_each(new, windows, standing, changed_m, insides_m)
+    )
 
 
 def everywhere(store: Store, layout: Layout) -> Iterator[np.ndarray]:
@@ -60,6 +48,27 @@ def everywhere(store: Store, layout: Layout) -> Iterator[np.ndarray]:
         rows_left -= len(strip.classes)
         found = tracer.add(strip, last=not rows_left, left=start)
         yield _plants(store, layout, [(found, np.array([left, top]))])[0]
+
+
+def _once_each(
+    new: np.ndarray, windows: np.ndarray, standing: np.ndarray, changed_m: np.ndarray, insides_m: np.ndarray
+) -> np.ndarray:
+    """One of each patch that overlapping windows found, beside the `standing` ones that no window holds."""
+    owns = np.split(np.arange(len(new)), np.searchsorted(windows, np.arange(1, len(insides_m))))
+    is_kept, parts = np.zeros(len(new), bool), []
+    for window, own in enumerate(owns):
+        boxes_m = new["box_m"][own]
+        is_whole = plants.lie_within(boxes_m, insides_m[window])
+        is_kept[own] = is_whole & ~plants.lie_within(boxes_m, insides_m[:window])
+        parts += own[~is_whole & plants.meet(boxes_m, changed_m[window])].tolist()
+    # A patch that runs out of its window is known in part. It stands for itself only if no other does.
+    is_wide = np.ptp(new["box_m"].reshape(-1, 2, 2), axis=1).max(axis=1) > changed_m[0, 0] - insides_m[0, 0]
+    rivals = plants.joined([standing, new[is_kept & is_wide]])
+    for i in parts:
+        is_rival = (rivals["kind"] == new["kind"][i]) & plants.meet(rivals["box_m"], new["box_m"][i])
+        if plants.lie_within(rivals["box_m"][is_rival], insides_m[windows[i]]).all():
+            is_kept[i], rivals = True, plants.joined([rivals, new[i : i + 1]])
+    return new[is_kept]
 
 
 def _boxes_px(places: np.ndarray) -> list[np.ndarray]:
