@@ -30,6 +30,8 @@ from edge.survey.room import KeepRaw, Room
 PANEL_ID = "--panel"
 #: A frame that was being analysed at this many crashes is taken to be their cause.
 MAX_ATTEMPTS = 5
+#: Under a backlog new ground goes first, but it holds up the next outcome no longer than this.
+_MOST_SKETCHING_S = 5.0
 _RETRY_S = 0.5
 
 T = TypeVar("T")
@@ -138,12 +140,14 @@ class Station:
     def work(self, announce: Callable[[], object]) -> None:
         """Analyse frames until `stop`, calling `announce` after each outcome or change to a map."""
         with self._mapper.working(announce):
+            due_s = time.monotonic() + _MOST_SKETCHING_S
             while not self.stopping.is_set():
                 self._arrived.clear()
-                if self._mapper.sketch_next():
+                if time.monotonic() < due_s and self._mapper.sketch_next():
                     continue
                 if entry := self._persistently(self._intake.take):
                     self._finish(entry, announce)
+                    due_s = time.monotonic() + _MOST_SKETCHING_S
                 elif not self.stopping.is_set():
                     self._arrived.wait(self._mapper.rest())
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -19,7 +20,7 @@ from edge.model import load_model
 from edge.place import Attitude, Pose
 from edge.results import Detections
 from edge.scene import Units
-from edge.service import wire
+from edge.service import station, wire
 from edge.service.v1 import swath_pb2 as pb
 from edge.service.v1.swath_pb2_grpc import SwathStub
 from edge.survey import routing
@@ -47,9 +48,9 @@ def test_arrays_come_back_with_everything_that_was_wanted(client):
     arrays = kit.bands(1)
     arrays["red"][3, 4] = np.nan
     pose = Pose("mine", -35.3, 149.1, above_ground_m=0.0, attitude=Attitude(1.0, 0.1, -0.2))
-    time = datetime(2026, 3, 4, 5, 6, 7, 890, timezone.utc)
+    when = datetime(2026, 3, 4, 5, 6, 7, 890, timezone.utc)
     wanted = Wanted(("NDVI", "RATIO=nir/red"), index_rasters=True, confidence=True)
-    frame = Frame.from_arrays("f", "1", arrays, Units.REFLECTANCE, pose=pose, taken_at=time, wanted=wanted)
+    frame = Frame.from_arrays("f", "1", arrays, Units.REFLECTANCE, pose=pose, taken_at=when, wanted=wanted)
 
     outcome = outcome_of(client, frame)
 
@@ -61,7 +62,7 @@ def test_arrays_come_back_with_everything_that_was_wanted(client):
     np.testing.assert_array_equal(outcome.indices["RATIO"].raster, arrays["nir"] / arrays["red"])
     statistics = {name: getattr(np, f"nan{name}")(ndvi) for name in ("mean", "std", "min", "max")}
     assert outcome.indices["NDVI"].statistics == pytest.approx(statistics | {"count": 767}, abs=1e-6)
-    assert (outcome.pose, outcome.taken_at) == (replace(pose, source="sent"), time)
+    assert (outcome.pose, outcome.taken_at) == (replace(pose, source="sent"), when)
     assert outcome.model.sha256 == kit.vegetation().sha256
     assert outcome.timings_ms["model"] > 0
 
@@ -218,6 +219,27 @@ def test_a_model_that_cannot_infer_never_becomes_ready(tmp_path):
     model.predict = predict
     with pytest.raises(SwathError, match=r"first inference.*GPU is gone"), kit.served(tmp_path, [model]):
         pass
+
+
+def test_sketching_a_backlog_does_not_starve_the_outcomes(tmp_path, monkeypatch):
+    monkeypatch.setattr(station, "_MOST_SKETCHING_S", 0.01)
+    model, calls, all_sent = kit.one_rule("ndvi", 0), [], threading.Event()
+    sound = model.predict
+
+    def slow(scene, where=None):
+        calls.append("whole" if where is None else "sketch")
+        all_sent.wait()
+        time.sleep(0.3 if where is None else 0.1)
+        return sound(scene, where)
+
+    with kit.served(tmp_path, [model]) as client:
+        model.predict = slow
+        for seed in range(12):
+            pose = Pose("sent", -35 + seed * 2e-5, 149, above_ground_m=40, attitude=Attitude(0))
+            client.send(kit.frame(seed, pose=pose, gsd_m=0.1))
+        all_sent.set()
+        client.result("flight", "1")
+    assert 0 < calls[: calls.index("whole", 1)].count("sketch") < 11
 
 
 def test_a_bug_on_one_frame_does_not_stop_the_next(tmp_path):

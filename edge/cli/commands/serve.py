@@ -69,10 +69,13 @@ def command(
     import logging
     import os
     import signal
+    import sys
     from contextlib import ExitStack
 
     # gRPC's own log lines would break the one-line format, and Swath reports the same faults itself.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # An upload needs the interpreter hundreds of times, and would wait up to 5 ms for it each time.
+    sys.setswitchinterval(0.0005)
 
     from edge.model import load_model
     from edge.service import monitoring, server
