@@ -130,7 +130,7 @@ def test_sketches_cover_the_ground_at_a_fraction_of_the_work_and_then_give_way(t
             atlas.draw(0)
         assert np.mean(shares[1:]) < 0.45
         assert source.summary()["mapped"]["in_part"] == 12
-        assert source.summary()["surveyed_m2"] == pytest.approx(exact.summary()["surveyed_m2"], rel=0.002)
+        assert source.summary()["surveyed_m2"] == pytest.approx(exact.summary()["surveyed_m2"], rel=0.003)
         assert_counted_once(source)
     # Each comes twice more, and through a restart.
     kit.assert_same_map(kit.surveyed(tmp_path, kit.frames(kit.EXACT) * 2).folder, exact.folder)

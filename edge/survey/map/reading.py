@@ -112,7 +112,7 @@ class SurveyMap:
     def is_current(self) -> bool:
         """Whether all the new ground of the frames in `track` has been drawn."""
         with self.opened() as store:
-            return not store.one("SELECT 1 FROM stale WHERE need = ? LIMIT 1", NEW_GROUND)
+            return not store.one("SELECT 1 FROM stale WHERE need & ? LIMIT 1", NEW_GROUND)
 
     @property
     def flight(self) -> str:

@@ -13,7 +13,7 @@ from edge.survey.map import tiles
 from edge.survey.map.blocks import SIDE_PX
 from edge.survey.map.layout import Layout
 from edge.survey.map.painter import Painter, least_costs
-from edge.survey.map.store import BETTER_VIEW, MOVED, NEW_GROUND, Store
+from edge.survey.map.store import INCOMPLETE, MOVED, NEW_GROUND, Store
 from edge.survey.map.tiles import SMALL_STEP, Place
 
 #: A frame that has moved by this share of its width is drawn again while the flight goes on.
@@ -23,7 +23,7 @@ _SAMPLES_PX = (np.indices((SIDE_PX // SMALL_STEP,) * 2)[::-1].reshape(2, -1).T +
 _ALL_BLANK = bytes([NO_DATA]) * len(_SAMPLES_PX)
 _MARK = """
     INSERT INTO stale VALUES (?, ?, ?3, ?4)
-    ON CONFLICT DO UPDATE SET need = max(need, ?3), frame = max(frame, ?4)
+    ON CONFLICT DO UPDATE SET need = need | ?3, frame = max(frame, ?4)
 """
 
 
@@ -37,10 +37,10 @@ class Stale:
 
     def due(self, most_spare: int) -> list[Place]:
         """The tiles with new ground, and so many of the others that are worth drawing now."""
-        query, latest = "SELECT row, col FROM stale WHERE", len(self._layout) - 1
-        is_ripe = f"need = {MOVED} OR need = {BETTER_VIEW} AND frame < {latest}"
-        urgent = self._store.all(f"{query} need = {NEW_GROUND}")
-        return urgent + self._store.all(f"{query} {is_ripe} LIMIT ?", most_spare)
+        query, is_passed = "SELECT row, col FROM stale WHERE", f"frame < {len(self._layout) - 1}"
+        is_urgent = f"(need & {NEW_GROUND} OR need & {INCOMPLETE} AND {is_passed})"
+        is_spare = f"NOT {is_urgent} AND (need & {MOVED} OR {is_passed})"
+        return self._store.all(f"{query} {is_urgent}") + self._store.all(f"{query} {is_spare} LIMIT ?", most_spare)
 
     def mark(self, number: int, need: int, classes: np.ndarray | None = None) -> None:
         """Mark the tiles on which a frame may be the best view. Its `classes` show which have new ground."""
@@ -85,7 +85,8 @@ class Stale:
             is_blank = np.frombuffer(b"".join(samples), np.uint8).reshape(len(places), -1) == NO_DATA
             tile, sample = is_blank.nonzero()
             blanks_px = places[tile, ::-1] * SIDE_PX + _SAMPLES_PX[sample]
-            needs[tile[self._are_shown(number, classes, blanks_px)]] = NEW_GROUND
+            needs[tile[self._are_shown(number, classes, blanks_px)]] |= NEW_GROUND
+            needs[np.isinf(worst)] |= INCOMPLETE
         below = self._painter.below(stance[None])[0]
         costs = least_costs(below[:2] - places[:, ::-1] * SIDE_PX, below[2])
         # A tile may have been drawn while its frames stood a little way off.

@@ -22,8 +22,8 @@ sqlite3.register_adapter(np.int64, int)
 FORMAT = 1
 #: A frame is `placed`, then perhaps `sketched`, then `whole`; or `withdrawn`, if it fails.
 HAS_RESULTS = "state IN ('sketched', 'whole')"
-#: Why a tile is stale, from the least pressing `need` to the most.
-BETTER_VIEW, MOVED, NEW_GROUND = range(3)
+#: Why a tile is stale, as the bits of its `need`. One that is INCOMPLETE may gain a sliver of ground.
+BETTER_VIEW, MOVED, INCOMPLETE, NEW_GROUND = 1, 2, 4, 8
 
 _SCHEMA = f"""
 BEGIN;
