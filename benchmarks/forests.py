@@ -25,7 +25,8 @@ STRIP_ROWS = 60
 
 def rows(data: Path) -> Iterator[Row]:
     boosters = {"XGBoost": trainer, "oneDAL": onedal, "ONNX Runtime": onnx_runtime, "TL2cgen": tl2cgen}
-    forests = {"scikit-learn": trainer, "oneDAL": onedal, "ONNX Runtime": onnx_runtime}
+    # oneDAL cannot import a random forest of more than two classes.
+    forests = {"scikit-learn": trainer, "ONNX Runtime": onnx_runtime}
     yield compare("Moss forest", WORKLOADS["moss"], boosters, data, 25)
     yield compare("Lovegrass forest", WORKLOADS["lovegrass"], boosters, data, 12)
     yield compare("Random forest", WORKLOADS["random-forest"], forests, data, 10)
@@ -41,13 +42,9 @@ def trainer(estimator: Any, name: str) -> Predict:
 
 def onedal(estimator: Any, name: str) -> Predict:
     import daal4py
-    import treelite
 
     daal4py.daalinit(threads.COUNT)
-    if hasattr(estimator, "get_booster"):
-        return daal4py.mb.convert_model(estimator).predict_proba
-    model = daal4py.mb.convert_model(treelite.sklearn.import_model(estimator))
-    return model.predict_proba
+    return daal4py.mb.convert_model(estimator).predict_proba
 
 
 def onnx_runtime(estimator: Any, name: str) -> Predict:
