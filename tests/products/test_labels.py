@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 from rasterio import Affine, warp
 
@@ -14,6 +16,7 @@ from edge.place import Grid
 from edge.products.canvas import Canvas
 from edge.products.labels import Labels, Reading, csvs
 
+ROUNDS = 100
 NAMES = ["lovegrass", "other-grass", "bare", "lovegrass"]
 
 
@@ -51,7 +54,7 @@ def test_one_layer_of_several(site):
 def test_a_shapefile_that_lost_its_prj(site):
     path = site.vectors("a.shp", crs="EPSG:3857")
     path.with_suffix(".prj").unlink()
-    with pytest.raises(InputError, match="CRS"):
+    with pytest.raises(InputError, match=r"--crs.*prj"):
         read(site, path)
     np.testing.assert_array_equal(read(site, path, crs="3857"), site.labels)
 
@@ -249,7 +252,11 @@ def test_tables_of_points_and_boxes(site, header, row, crs, reading):
         ("x,y,class\n500001,5999999,bare\n\n500001,,bare", "line 4: y is empty"),
         ("x,y,class\n500001,5999999,bare\nTotal,2,", "line 3: Total is not a number"),
         ("x,y,class\n147.0,-36.1,bare", "--crs"),
-        ("lon,lat,class\n-36.1,147.0,bare", "Invalid latitude|Nothing in"),
+        ("lon,lat,class\n-36.1,147.0,bare", "line 2: lon and lat are no place on earth"),
+        (
+            "wkt,class\n" + "GEOMETRYCOLLECTION(" * 99 + "POINT(1 1)" + ")" * 99 + ",bare",
+            "line 2: wkt is not",
+        ),
         ("x,y,class,Class\n500001,5999999,bare,bare", "two columns"),
         ("xmin,ymin,xmax,ymax,label\n5,5,2,9,bare", "box 1 has a minimum"),
         ("image,xmin,ymin,xmax,ymax,label\na.png,1,1,2,2,bare\nb.png,1,1,2,2,bare", "no rows for field"),
@@ -268,7 +275,9 @@ def test_faults_in_tables(site, text, cause):
         (["500.001,25", "5 999 999,5"], ",", [500001.25, 5999999.5]),
         (["500,001.25", "1,234"], ".", [500001.25, 1234]),
         (["12,345"], ",", [12.345]),
-        (["12.345"], ",", [12.345]),
+        (["12.345"], ",", "decimals or thousands"),
+        (["12.345"], None, [12.345]),
+        (["12.3450", "1.234"], ",", [12.345, 1.234]),
         (["35 %", "1E+1", "n/a", ".5"], ".", [35, 10, np.nan, 0.5]),
         (["12,345"], ".", "decimals or thousands"),
         (["1,5", "2.5"], None, "not a number like"),
@@ -282,3 +291,57 @@ def test_numbers(cells, mark, expected):
             csvs.numbers(cells, "here", mark)
     else:
         np.testing.assert_array_equal(csvs.numbers(cells, "here", mark), expected)
+
+
+def test_a_table_may_hold_a_detailed_polygon_but_only_so_many_cells(site, monkeypatch):
+    outline = site.on_map([shapely.segmentize(site.polygons[2], 0.01)])[0]
+    path = site.text("a.csv", f'wkt,class\n"{outline.wkt}",bare')
+    assert path.stat().st_size > 2**17
+    np.testing.assert_array_equal(read(site, path) == 2, site.labels == 2)
+    monkeypatch.setattr(csvs, "MAX_CELLS", 1)
+    with pytest.raises(InputError, match="over 1 cells"):
+        read(site, path)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=4),
+    st.integers(0, 5),
+    st.sampled_from([("", "."), (",", "."), ("", ","), (".", ","), ("\xa0", ","), ("'", ".")]),
+)
+def test_a_spreadsheets_numbers_are_read_rightly_or_refused(wholes, decimals, marks):
+    values, (group, mark) = np.array(wholes) / 10**decimals, marks
+    cells = [f"{value:,.{decimals}f}".translate({44: group, 46: mark}) for value in values]
+    try:
+        np.testing.assert_allclose(csvs.numbers(cells, "here", mark), values, rtol=1e-15)
+    except InputError as error:
+        assert "decimals or thousands" in str(error) and not decimals
+
+
+@pytest.mark.parametrize(
+    ("name", "whole"),
+    [
+        ("a.csv", b'x;y;class\n500001,5;5999999;bare\n500002;5999998,25;"lovegrass"\n'),
+        (
+            "a.csv",
+            b'wkt,class\n"POLYGON((500001 5999999,500002 5999999,500002 5999998,500001 5999999))",bare',
+        ),
+        (
+            "a.xml",
+            b"<annotation><size><width>120</width></size><object><name>bare</name><bndbox><xmin>1</xmin>"
+            b"<ymin>2</ymin><xmax>8</xmax><ymax>9</ymax></bndbox></object></annotation>",
+        ),
+    ],
+    ids=["points", "wkt", "voc"],
+)
+def test_a_damaged_table_is_read_or_named(site, name, whole):
+    rng, named = np.random.default_rng(0), 0
+    patches = [b"", b"\xff", b"\xff\xfe", b'"', b"\n", b",", b";", b"1e99", b"-", b"nan", b"EMPTY", b"\0"]
+    for start in rng.integers(0, len(whole), ROUNDS):
+        text = whole[:start] + patches[rng.integers(len(patches))] + whole[start + rng.integers(0, 9) :]
+        try:
+            read(site, site.text(name, text))
+        except InputError as error:
+            assert name in str(error)
+            named += 1
+    assert named > ROUNDS / 3

@@ -29,6 +29,8 @@ def against_truth(runs: Sequence[Run], truth: Path, reading: Reading, progress: 
     """Precision, recall, F1, IoU and the confusion matrix, over the labelled pixels of all the runs."""
     classes, canvases = runs[0].classes, [run.canvas for run in runs]
     labels = Labels(files_for([canvas.name for canvas in canvases], truth), canvases, classes, reading)
+    if not any(labels.meanings.values()):
+        raise InputError(f"Nothing in {truth} has a class.")
     counts = np.zeros((256, 256), np.int64)
     with progress("Comparing", sum(len(canvas.windows()) for canvas in canvases)) as advance:
         for i, run in enumerate(runs):

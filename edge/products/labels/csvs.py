@@ -4,9 +4,10 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,13 @@ import numpy as np
 from edge.errors import InputError, LimitError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-MAX_BYTES = 256 << 20
+MAX_BYTES = 64 << 20
+MAX_CELLS = 5_000_000
 _TITLE_ROWS = 30
+_MOST_COLUMNS = 16_384  # as in Excel
+_LONGEST_HEADING = 200
+#: The separators, and the decimal mark of a spreadsheet that saves with each.
+_DECIMAL_MARKS = {";": ",", "\t": None, ",": ".", "|": None}
 _NUMBER = {
     mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([ '\{group}]\d{{3}})+)(\{mark}\d*)?([eE][+-]?\d{{1,2}})?")
     for mark, group in (".,", ",.")
@@ -57,34 +63,45 @@ def heading(headings: Collection[str], *names: str) -> str | None:
 
 def read(path: Path, is_header: Callable[[Sequence[str]], object], needs: str) -> Sheet:
     """The table under the first row that `is_header` accepts. `needs` says what that row must hold."""
-    if path.stat().st_size > MAX_BYTES:
-        raise LimitError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table.")
-    data = path.read_bytes()
-    text = data.decode(json.detect_encoding(data), "replace")
+    text = (data := contents(path)).decode(json.detect_encoding(data), "replace")
+    csv.field_size_limit(MAX_BYTES)  # One cell may hold a detailed polygon.
     try:
-        for separator in ";\t,|":
+        for separator, mark in _DECIMAL_MARKS.items():
             reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-            if header := next((row for row in islice(reader, _TITLE_ROWS) if is_header(row)), None):
-                rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-                return _sheet(path, [cell.strip() for cell in header], rows, separator)
+            titles = ([cell.strip()[:_LONGEST_HEADING] for cell in row[:_MOST_COLUMNS]] for row in reader)
+            if header := next(filter(is_header, islice(titles, _TITLE_ROWS)), None):
+                return _sheet(path, header, ((reader.line_num, row) for row in reader), mark)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as CSV: {error}.") from None
     raise InputError(f"{path} has no row of headings with {needs}.")
 
 
-def _sheet(path: Path, header: list[str], rows: list[tuple[int, list[str]]], separator: str) -> Sheet:
-    rows = [(line, row) for line, row in rows if any(row) and row != header]
-    for line, row in rows:
+def contents(path: Path) -> bytes:
+    if path.stat().st_size > MAX_BYTES:
+        raise LimitError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table.")
+    return path.read_bytes()
+
+
+def _sheet(path: Path, header: list[str], rows: Iterable[tuple[int, list[str]]], mark: str | None) -> Sheet:
+    if twice := [name for name, count in Counter(map(key, filter(None, header))).items() if count > 1]:
+        raise InputError(f"{path} has two columns headed {twice[0]}.")
+    columns: dict[str, list[str]] = {name: [] for name in header if name}
+    lines: list[int] = []
+    for line, cells in rows:
+        if not any(row := [cell.strip() for cell in cells]) or row == header:
+            continue
         if any(row[len(header) :]):
             raise InputError(
                 f"{path}, line {line} has {len(row)} cells under {len(header)} headings. With decimal "
                 "commas, part the cells with semicolons."
             )
-    named = [key(name) for name in header if name]
-    if len(set(named)) < len(named):
-        raise InputError(f"{path} has two columns headed {max(named, key=named.count)}.")
-    columns = {name: [row[i] if row[i:] else "" for _, row in rows] for i, name in enumerate(header) if name}
-    return Sheet(path, columns, [line for line, _ in rows], {";": ",", ",": "."}.get(separator))
+        lines.append(line)
+        if len(lines) * len(header) > MAX_CELLS:
+            raise LimitError(f"{path} has over {MAX_CELLS:,} cells, the limit for a table.")
+        for name, cell in zip_longest(header, row, fillvalue=""):
+            if name:
+                columns[name].append(cell)
+    return Sheet(path, columns, lines, mark)
 
 
 def numbers(
@@ -106,11 +123,12 @@ def numbers(
     if misfits[mark]:
         raise refusal(misfits[mark][0], "is not a number like the others in its column")
     if not any(misfits.values()):
-        # Both readings fit, as with 1,234. A lone point is a decimal one; a comma needs the separator's word.
-        commas = [i for i, cell in enumerate(cells) if "," in cell]
-        if commas and usual_mark != ",":
-            raise refusal(commas[0], "may hold decimals or thousands. Write it with a point or with no comma")
-        mark = "," if commas else "."
+        # Both readings fit, as with 1,234. The mark is taken to be a decimal one only if it is the usual one.
+        mark = usual_mark or "."
+        if doubtful := [i for i, cell in enumerate(cells) if re.search("[.,]", cell.replace(mark, ""))]:
+            raise refusal(
+                doubtful[0], "may hold decimals or thousands. Drop the mark, or add a last decimal 0"
+            )
     return np.array([float(re.sub(rf"[^\deE+\-{mark}]", "", c).replace(",", ".") or "nan") for c in cells])
 
 

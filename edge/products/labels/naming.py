@@ -25,7 +25,7 @@ def text(cell: object) -> str:
     """A cell as text. A whole number loses its decimals, and a null is empty."""
     if cell is None or (isinstance(cell, float | np.floating) and np.isnan(cell)):
         return ""
-    return re.sub(r"^(-?)0*(\d+)(?:[.,]0*)?$", r"\1\2", str(cell).strip())
+    return re.sub(r"^(-?)0*(0|[1-9]\d*)(?:[.,]0*)?$", r"\1\2", str(cell).strip())
 
 
 def token(cell: object) -> str:

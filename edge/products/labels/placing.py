@@ -38,6 +38,8 @@ def shapes_on(paths: Sequence[Path], canvases: Sequence[Canvas], reading: Readin
     read_table, read_vectors = lru_cache(1)(sheets.read), lru_cache(1)(vectors.read)
     found, missed = [], []
     for path, canvas in zip(paths, canvases, strict=True):
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8.")
         source = (
             read_table(path) if path.suffix.lower() in sheets.SUFFIXES else read_vectors(path, reading.layer)
         )
@@ -81,15 +83,7 @@ def _from_table(
     geometries = table.geometries[own]
     if not in_pixels:
         crs_wkt = crs_wkt or (_wkt("4326") if table.space == "degrees" else None)
-        try:
-            geometries = _on_canvas(Vectors(path, geometries, {}, crs_wkt), canvas)
-        except InputError:
-            if crs_wkt or not canvas.grid:
-                raise
-            raise InputError(
-                f"Nothing in {path} lies on {canvas.name} if it shares that image's CRS. Give its own with "
-                "--crs, as in --crs EPSG:4326. If it is in pixels, head its columns x_px and y_px."
-            ) from None
+        geometries = _on_canvas(Vectors(path, geometries, {}, crs_wkt), canvas)
     return Shapes(
         path, geometries, {name: cells[own] for name, cells in table.fields.items()}, own + 1, table.mark
     )
@@ -115,7 +109,21 @@ def _on_canvas(found: Vectors, canvas: Canvas) -> np.ndarray:
         # QGIS hangs a picture with no place below the x axis.
         if np.median(corners[:, 1]) < 0:
             found = replace(found, geometries=shapely.transform(found.geometries, lambda xy: xy * (1, -1)))
-    return found.in_pixels(canvas.grid, canvas.shape)
+    try:
+        return found.in_pixels(canvas.grid, canvas.shape)
+    except InputError:
+        if found.crs_wkt or not canvas.grid:
+            raise
+    is_table = found.path.suffix.lower() in sheets.SUFFIXES
+    otherwise = (
+        "If it is in pixels, head its columns x_px and y_px"
+        if is_table
+        else "A Shapefile keeps it in its .prj"
+    )
+    raise InputError(
+        f"{found.path} names no CRS, and nothing in it lies on {canvas.name} if it shares that image's. "
+        f"Give its own with --crs, as in --crs EPSG:4326. {otherwise}."
+    )
 
 
 def _wkt(crs: str) -> str:

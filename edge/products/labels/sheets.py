@@ -10,11 +10,13 @@ from xml.etree import ElementTree
 import numpy as np
 import shapely
 
-from edge.errors import InputError, LimitError
+from edge.errors import InputError
 from edge.products.labels import csvs
 
 SUFFIXES = (*csvs.SUFFIXES, ".xml")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MOST_COLLECTIONS = 32
+_FARTHEST = 1e12
 #: The headings that can place a row, in order of trust, and what their numbers are in.
 _PLACES = (
     ("map", [("wkt", "geometry", "geom")]),
@@ -68,23 +70,38 @@ def _csv(path: Path) -> Placed:
     sheet = csvs.read(path, _place, needs)
     space, names = _place(sheet.columns) or ("", [])
     if len(names) == 1:
-        geometries = shapely.from_wkt(np.array(sheet.columns[names[0]], object), on_invalid="ignore")
-        bad = ~np.isfinite(shapely.bounds(geometries)).all(axis=1)
-        if bad.any():
-            raise InputError(f"{path}, line {sheet.lines[bad.argmax()]}: {names[0]} is not a shape in WKT.")
-        geometries = shapely.make_valid(shapely.force_2d(geometries))
+        geometries = _from_wkt(sheet, names[0])
     else:
         values = [sheet.numbers(name) for name in names]
+        if space == "degrees" and (beyond := (np.abs(values[0]) > 360) | (np.abs(values[1]) > 90)).any():
+            raise InputError(
+                f"{path}, line {sheet.lines[beyond.argmax()]}: {names[0]} and {names[1]} are no place on "
+                "earth. Check that they are in decimal degrees, and not swapped."
+            )
         geometries = shapely.points(*values) if len(values) == 2 else _boxes(path, np.array(values))
     fields = {name: np.array(cells, object) for name, cells in sheet.columns.items() if name not in names}
     return Placed(geometries, fields, space, mark=sheet.mark)
 
 
+def _from_wkt(sheet: csvs.Sheet, heading: str) -> np.ndarray:
+    # GEOS crashes on collections that are nested very deep.
+    cells = [
+        cell if cell.upper().count("COLLECTION") <= _MOST_COLLECTIONS else ""
+        for cell in sheet.columns[heading]
+    ]
+    with np.errstate(all="ignore"):
+        geometries = shapely.from_wkt(np.array(cells, object), on_invalid="ignore")
+        corners, owners = shapely.get_coordinates(geometries, return_index=True)
+    bad = shapely.get_num_coordinates(geometries) == 0
+    bad[owners[~(np.abs(corners) < _FARTHEST).all(axis=1)]] = True
+    if bad.any():
+        raise InputError(f"{sheet.path}, line {sheet.lines[bad.argmax()]}: {heading} is not a shape in WKT.")
+    return shapely.make_valid(shapely.force_2d(geometries))
+
+
 def _voc(path: Path) -> Placed:
-    if path.stat().st_size > csvs.MAX_BYTES:
-        raise LimitError(f"{path} is over {csvs.MAX_BYTES >> 20} MiB, the limit for a table.")
     try:
-        root = ElementTree.parse(path).getroot()
+        root = ElementTree.fromstring(csvs.contents(path))
         if root.tag != "annotation":
             raise ValueError(f"it starts with <{root.tag:.40}>, not <annotation>")
         objects = root.findall("object")
