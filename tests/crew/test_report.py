@@ -28,6 +28,7 @@ def test_it_states_the_areas_and_the_model_and_needs_nothing_outside_itself(swat
     model = json.loads((site.folder / "summary.json").read_bytes())["model"]
     for words in (model["sha256"], "typical error is 75 cm", "not been checked against ground truth"):
         assert words in page.text_content()
+    assert "field.tif" in page.text_content() and "/field.tif" not in page.text_content()
     assert page.findtext(".//h1") == "<script>Top paddock</script>"
     assert not page.xpath("//script | //link | //b[text()='wēed']")
     assert {link[:5] for link in page.xpath("//@src | //@href")} == {"data:"}

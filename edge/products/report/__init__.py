@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from edge import __version__
 from edge.files import written_aside
@@ -25,6 +25,8 @@ def write(path: Path, survey: Survey, title: str | None = None, evaluations: Seq
         title=title or survey.name,
         survey=survey,
         summary=survey.summary,
+        # The report is handed on, and a path would tell the names of this computer's users and folders.
+        imagery=PureWindowsPath(str(survey.summary.get("input") or "")).name,
         nouns=words.nouns(survey),
         tally=survey.tally(),
         facts=words.facts(survey),

@@ -114,7 +114,7 @@ _SECTIONS = {"classes": _classes, "agreement": _agreement, "quadrats": _quadrats
 def _by_class(
     classes: Mapping[str, Record], measures: Mapping[str, str], label: str = "Share"
 ) -> dict[str, str]:
-    with plots.figure(_SIZE_IN[0], 1.3 + 0.55 * len(classes)) as chart:
+    with plots.figure(_SIZE_IN[0], 1.3 + (0.55 if len(classes) <= 8 else 0.33) * len(classes)) as chart:
         axes, rows = chart.subplots(), np.arange(len(classes))
         for shift, (key, meaning) in zip((-0.2, 0.2), measures.items(), strict=True):
             values = [100 * (one[key] or 0) for one in classes.values()]
@@ -129,10 +129,10 @@ def _by_class(
 def _confusion(record: Record, down: str, across: str) -> dict[str, str]:
     counts, names = np.array(record["confusion"], float), _short(record["classes"])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    with plots.figure(*_SIZE_IN) as chart:
+    with plots.figure(*np.maximum(_SIZE_IN, 1.5 + 0.2 * len(names))) as chart:
         axes = chart.subplots()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-        axes.set_xticks(range(len(names)), names, rotation=25, ha="right")
+        axes.set_xticks(range(len(names)), names, rotation=25 if len(names) <= 5 else 90, ha="right")
         axes.set_yticks(range(len(names)), names)
         axes.set(xlabel=across, ylabel=down)
         for (row, column), share in np.ndenumerate(shares) if len(names) <= 8 else ():

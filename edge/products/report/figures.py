@@ -2,7 +2,6 @@
 
 import base64
 import math
-from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -36,7 +35,7 @@ def main_map(survey: Survey, labelled: np.ndarray) -> dict[str, Any]:
     places = _placed(finds.points[labelled], box).tolist()
     return _sheet(survey, view, box, _MAP_PX) | {
         "track": _path([survey.track], box, closed=False),
-        "gaps": _outlines(survey.gaps, box),
+        "gaps": _path(pictures.rings(survey.gaps, (box[2] - box[0]) / _SHEET), box, closed=True),
         "boxes": [
             (as_hex(colour), _path(boxed.outlines[boxed.classes == i].rings(), box, closed=True))
             for i, colour in enumerate(survey.colours)
@@ -54,7 +53,7 @@ def card(survey: Survey, position: int) -> dict[str, Any]:
     picture, box = pictures.close_up(survey, position, _CARD_PX), pictures.close_up_box(survey, position)
     return words.of_find(survey, position) | {
         "picture": None if picture is None else _embedded(picture),
-        "outline": _outlines([survey.finds.outline(position)], box),
+        "outline": _path([pictures.halo(survey, position)], box, closed=True),
     }
 
 
@@ -81,10 +80,6 @@ def _embedded(picture: np.ndarray, lossless: bool = False) -> str:
 
 def _placed(points: np.ndarray, box: Box) -> np.ndarray:
     return ((points - (box[0], box[3])) * (_SHEET, -_SHEET) / (box[2] - box[0])).round(1)
-
-
-def _outlines(shapes: Sequence[shapely.Geometry], box: Box) -> str:
-    return _path(pictures.rings(shapes, (box[2] - box[0]) / _SHEET), box, closed=True)
 
 
 def _path(lines: list[np.ndarray], box: Box, closed: bool) -> str:

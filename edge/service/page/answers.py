@@ -67,9 +67,7 @@ def find(survey: Survey, position: int) -> dict[str, Any]:
     return words.of_find(survey, position) | {
         "point": finds.points[position],
         "error": words.length(error_m) if error_m > 0 else None,
-        "rings": [
-            ring.round(3) for ring in pictures.rings([finds.outline(position)], (box[2] - box[0]) / 1000)
-        ],
+        "ring": pictures.halo(survey, position).round(3),
         "box": box,
         "across": words.length(box[2] - box[0]) if survey.plane else None,
     }

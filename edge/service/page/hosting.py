@@ -15,8 +15,8 @@ from edge.service.address import Address
 from edge.service.credentials import Credentials
 
 PORT = 8051
-#: The page then gets a quarter of one core while the daemon wants them all. With less, it would crawl.
-_NICENESS = 5
+#: The page then gets a tenth of one core while the daemon wants them all: a screenful of tiles a second.
+_NICENESS = 10
 #: Libraries read these as they load. OpenBLAS's idle threads would otherwise spin on the model's cores.
 _ONE_THREAD = dict.fromkeys(("SWATH_THREADS", "OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"), "1")
 

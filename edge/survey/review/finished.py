@@ -91,13 +91,14 @@ def grid_of(summary: dict[str, Any]) -> Grid | None:
 
 
 def stamp(folder: Path) -> tuple[int, int] | None:
-    """Changes whenever the result is made again."""
-    return verdicts.stamp_of(folder / outputs.SUMMARY)
+    """Changes whenever the result is made again, or its finds are edited."""
+    stamps = (verdicts.stamp_of(folder / name) for name in (outputs.SUMMARY, outputs.DETECTIONS))
+    return max(filter(None, stamps), default=None)
 
 
 def input_of(folder: Path) -> Path | None:
     """Where the mosaic or photo that a folder was made from should be."""
-    if not stamp(folder):
+    if not (folder / outputs.SUMMARY).exists():
         return None
     with parsed(folder / outputs.SUMMARY) as summary:
         return folder / summary["source"]["path"] if "source" in summary else None

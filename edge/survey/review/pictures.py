@@ -80,6 +80,14 @@ def close_up_box(survey: Survey, position: int) -> Box:
     return x - half, y - half, x + half, y + half
 
 
+def halo(survey: Survey, position: int) -> np.ndarray:
+    """A ring just outside a find. Its own outline, with every hole and inlet, would hide it."""
+    west, _, east, _ = close_up_box(survey, position)
+    gap, outside = (east - west) / 80, shapely.LineString(survey.finds.outlines[[position]].rings()[0])
+    band = shapely.simplify(outside, gap / 2, preserve_topology=False).buffer(gap, quad_segs=3)
+    return shapely.get_coordinates(band.exterior)
+
+
 def encoded(picture: np.ndarray, lossless: bool = False) -> tuple[bytes, str]:
     """A picture's file and its media type. JPEG has no holes, so they are filled with the paper's colour."""
     paper = np.full(picture.shape[:2], np.array([*PAPER, 0], np.uint8).view(np.uint32)).view(np.uint8)

@@ -70,8 +70,10 @@ export class Camera {
     this.follows = true;
   }
 
+  /** It never stands farther back than the whole survey needs. */
   show(box, closest = this.#closest) {
-    this.#place((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, Math.min(this.#scaleFor(box), closest));
+    const scale = Math.max(Math.min(this.#scaleFor(box), closest), this.#scaleFor(this.#bounds));
+    this.#place((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, scale);
   }
 
   zoom(factor, left = this.width / 2, top = this.height / 2) {

@@ -48,9 +48,9 @@ function lines(camera, rings) {
 }
 
 /** The open find: its outline, or a ring where that would be hidden by its own mark. */
-export function highlight(pen, camera, { rings, point }) {
-  const isSmall = rings.flat().every(([x, y]) => Math.hypot(x - point[0], y - point[1]) * camera.scale < 20);
-  const path = isSmall ? new Path2D() : lines(camera, rings);
+export function highlight(pen, camera, { ring, point }) {
+  const isSmall = ring.every(([x, y]) => Math.hypot(x - point[0], y - point[1]) * camera.scale < 20);
+  const path = isSmall ? new Path2D() : lines(camera, [ring]);
   if (isSmall) path.arc(...camera.toScreen(...point), 22, 0, 2 * Math.PI);
   stroke(pen, path, [INK, 6], ["#ffe600", 3]);
 }

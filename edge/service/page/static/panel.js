@@ -145,7 +145,7 @@ export function card(find, noun, pictureAddress) {
   $("picture").src = pictureAddress;
   const [west, , east, north] = find.box;
   const corner = ([x, y]) => `${(x - west) / (east - west)} ${(north - y) / (east - west)}`;
-  $("outline").firstChild.setAttribute("d", find.rings.map((ring) => `M${ring.map(corner).join(" ")}`).join(""));
+  $("outline").firstChild.setAttribute("d", `M${find.ring.map(corner).join(" ")}`);
   $("across").textContent = find.across ? `${find.across} across` : "";
   for (const name of ["size", "score", "place"]) $(name).textContent = find[name];
   $("error").textContent = find.error ? `typical error ${find.error}` : "";
