@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 
@@ -79,16 +80,20 @@ def fused(atlas: Atlas, flight: Drawn) -> Iterator[tuple[float, float]]:
 
 def altum() -> Iterator[Row]:
     panel, *shots = rendered(ALTUM)
+    analyst, steps_ms = Analyst([load_model("paddock")], atlas=(given := Mock(start=None))), []
+    analyst.analyse(stored(panel))
     with mapping() as (atlas, source):
-        analyst, steps_ms = Analyst([load_model("paddock")], atlas=atlas), []
-        analyst.analyse(stored(panel))
         for shot in shots:
-            own = analyst.analyse(stored(shot)).timings_ms
-            steps_ms.append((own["place"], own["map"], 1e3 * timed(draw, atlas)[0]))
-        # The first frames load the kernels.
-        means_ms = np.mean(steps_ms[2:], axis=0)
-        note = "placing {:.0f}, keeping {:.0f}, drawing {:.0f}".format(*means_ms)
-        yield Row("Fuse an Altum capture, mean", "ms", means_ms.sum(), limit=50, note=note)
+            # The analyst would place a frame while its model runs, so its calls are noted and timed alone.
+            given.reset_mock()
+            analyst.analyse(stored(shot))
+            calls = (atlas.place, *given.place.call_args.args), (atlas.fill, *given.fill.call_args.args)
+            steps_ms.append([1e3 * timed(*call)[0] for call in (*calls, (draw, atlas))])
+        # The first frames load the kernels. Until the second line, each frame moves all those before it.
+        for name, own_ms, limit in (("first line", steps_ms[2:12], None), ("third line", steps_ms[24:], 50)):
+            means_ms = np.mean(own_ms, axis=0)
+            note = "placing {:.0f}, keeping {:.0f}, drawing {:.0f}".format(*means_ms)
+            yield Row(f"Fuse an Altum capture: {name}", "ms", means_ms.sum(), limit=limit, note=note)
         yield Row(f"Finish a survey of {len(shots)} Altum captures", "s", timed(finish, atlas)[0])
         assert source.summary()["mapped"]["registered"] == len(shots)
         left, top, right, bottom = source.bounds_px

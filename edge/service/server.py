@@ -23,6 +23,7 @@ from edge.service.monitoring import event
 from edge.service.rpc import SERVICE, Calls
 from edge.service.station import Settings, Station
 from edge.service.watch import Watch
+from edge.service.worker import Worker
 
 __all__ = ["Settings", "running", "serve"]
 
@@ -67,7 +68,7 @@ async def serve(
         try:
             await asyncio.to_thread(station.warm_up)
             announce = partial(loop.call_soon_threadsafe, calls.announce)
-            jobs.append(loop.run_in_executor(threads, station.work, announce))
+            jobs.append(loop.run_in_executor(threads, Worker(station, announce).run))
             jobs.extend(loop.run_in_executor(threads, feed.run) for feed in feeds)
             for name in ("", SERVICE):
                 await healthy.set(name, health_pb2.HealthCheckResponse.SERVING)

@@ -1,40 +1,32 @@
-"""A daemon without its socket: frames go onto the disk, and one thread gives each its outcome in turn."""
+"""A daemon without its socket: frames go onto the disk, where they wait for its worker."""
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from edge.errors import InputError, LimitError, MachineError, SwathError
 from edge.geo.fix import Locator
 from edge.model import Model
+from edge.sensors import micasense
 from edge.service import limits, wire
 from edge.service.autopilot import Autopilot
 from edge.service.credentials import Credentials
 from edge.service.mapper import Mapper
 from edge.service.monitoring import Metrics, Problems, event
 from edge.survey.analyst import Analyst
-from edge.survey.atlas import UnsavedError, warm_up_maps
+from edge.survey.atlas import warm_up_maps
 from edge.survey.frames import MAX_FRAME_BYTES, MAX_NAME_LENGTH, Frame, Outcome, Part, Status
 from edge.survey.intake import Intake
 from edge.survey.map.reading import SurveyMap, maps_in
-from edge.survey.record import Entry, Record
+from edge.survey.record import Record
 from edge.survey.room import KeepRaw, Room
 
 #: The id of the daemon's own panel in each flight.
 PANEL_ID = "--panel"
-#: A frame that was being analysed at this many crashes is taken to be their cause.
-MAX_ATTEMPTS = 5
-#: Under a backlog new ground goes first, but it holds up the next outcome no longer than this.
-_MOST_SKETCHING_S = 5.0
-_RETRY_S = 0.5
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -64,9 +56,9 @@ class Station:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._checker = Analyst(settings.models)
-        self._arrived = threading.Event()
-        self.record = Record(settings.data, self._arrived.set)
-        self._intake = Intake(self.record, self._arrived.set)
+        self.arrived = threading.Event()
+        self.record = Record(settings.data, self.arrived.set)
+        self.intake = Intake(self.record, self.arrived.set)
         self.room = Room(self.record, settings.keep_raw, settings.reserve_bytes)
         self.problems = Problems()
         self.ready = False
@@ -80,14 +72,12 @@ class Station:
         except BaseException:
             self.record.close()
             raise
-        locator = (
+        self.locator = (
             replace(settings.locator, telemetry=self.mavlink.link.telemetry)
             if self.mavlink
             else settings.locator
         )
-        self._mapper = Mapper(
-            self.record, settings.models, locator, self.problems, self._arrived, self.stopping
-        )
+        self.mapper = Mapper(self.record, self.problems, self.arrived, self.stopping)
 
         self.metrics = Metrics()
         self.metrics.gauge("swath_ready", "1 once every model has run.", lambda: self.ready)
@@ -100,6 +90,7 @@ class Station:
         for outcome in self._checker.rehearsals():
             wire.encoded(outcome, confidence=False)
         warm_up_maps()
+        micasense.warm_up()
         if self.settings.panel:
             panel = Frame("rehearsal", PANEL_ID, self.settings.panel, is_panel=True)
             outcome = Analyst(self.settings.models).analyse(self._with_defaults(panel))
@@ -120,7 +111,7 @@ class Station:
                 self.put(Frame(header.flight, PANEL_ID, self.settings.panel, is_panel=True))
             known = self.record.find(header.flight, header.id)
             with nullcontext() if known and known.status != Status.FAILED else self.room.held(size_bytes):
-                is_new = self._intake.add(self._with_defaults(header), parts)
+                is_new = self.intake.add(self._with_defaults(header), parts)
         except SwathError as error:
             self.metrics.frames.labels("refused").inc()
             event("refused", logging.WARNING, flight=header.flight, frame=header.id, message=str(error))
@@ -137,19 +128,23 @@ class Station:
         """`accept`, for a frame that is whole already."""
         return self.accept(frame, [(name, len(data)) for name, data in frame.parts], frame.parts)
 
-    def work(self, announce: Callable[[], object]) -> None:
-        """Analyse frames until `stop`, calling `announce` after each outcome or change to a map."""
-        with self._mapper.working(announce):
-            due_s = time.monotonic() + _MOST_SKETCHING_S
-            while not self.stopping.is_set():
-                self._arrived.clear()
-                if time.monotonic() < due_s and self._mapper.sketch_next():
-                    continue
-                if entry := self._persistently(self._intake.take):
-                    self._finish(entry, announce)
-                    due_s = time.monotonic() + _MOST_SKETCHING_S
-                elif not self.stopping.is_set():
-                    self._arrived.wait(self._mapper.rest())
+    def report(self, outcome: Outcome) -> None:
+        """Count an outcome in the metrics, and log it."""
+        self.metrics.results.labels(outcome.status.value).inc()
+        for step, duration_ms in outcome.timings_ms.items():
+            self.metrics.steps.labels(step).observe(duration_ms / 1e3)
+        minutes = self.room.left_minutes()
+        event(
+            outcome.status.value,
+            logging.WARNING if outcome.status is Status.FAILED else logging.INFO,
+            flight=outcome.flight,
+            frame=outcome.frame_id,
+            message=outcome.message,
+            ms=round(sum(outcome.timings_ms.values())),
+            waiting=self.record.waiting(),
+            room_gb=round(self.room.left_bytes() / 1e9, 1),
+            room_minutes=None if minutes is None else round(minutes),
+        )
 
     def maps(self, flight: str) -> list[SurveyMap]:
         """A flight's maps, which any thread may read."""
@@ -159,7 +154,7 @@ class Station:
         """Ask for a flight's output folder to be written as soon as no frame waits."""
         if not (folder := self.record.folder_of(flight)):
             raise wire.NotFoundError(f"There is no flight {flight!r}.")
-        return self._mapper.finish(folder, flight)
+        return self.mapper.finish(folder, flight)
 
     def close(self) -> None:
         self.record.close()
@@ -167,10 +162,10 @@ class Station:
             self.mavlink.link.close()
 
     def stop(self) -> None:
-        """End `work` after the frame in hand. The rest wait on the disk for the next start."""
+        """End the work after the frame in hand. The rest wait on the disk for the next start."""
         self.ready = False
         self.stopping.set()
-        self._arrived.set()
+        self.arrived.set()
 
     def _check(self, header: Frame, sizes: Sequence[tuple[str, int]]) -> None:
         if not sizes:
@@ -190,70 +185,3 @@ class Station:
     def _with_defaults(self, frame: Frame) -> Frame:
         light = self.settings.light if frame.light == "auto" else frame.light
         return replace(frame, albedo=frame.albedo or self.settings.albedo, light=light)
-
-    def _finish(self, entry: Entry, announce: Callable[[], object]) -> None:
-        try:
-            outcome, encoded = self._analysed(entry)
-            entry.wait_until_stored()
-        except UnsavedError:
-            return  # If the frame is still in the record, it is taken again.
-
-        def store() -> bool:
-            self.room.make(len(encoded))
-            return self.record.finish(entry, outcome, encoded)
-
-        if self._mapper.note(entry, outcome) and self._persistently(store):
-            announce()
-            self._mapper.keep_current()
-            if outcome.status is Status.DONE and not outcome.is_lesson:
-                self._persistently(lambda: self.room.analysed(entry))
-            self._report(outcome)
-
-    def _analysed(self, entry: Entry) -> tuple[Outcome, bytes]:
-        """A frame's outcome, and the same as a swath.v1.Result."""
-        header = entry.header
-        wait_ms = max(0.0, time.time() - entry.received_at) * 1e3
-        try:
-            if entry.attempts >= MAX_ATTEMPTS:
-                raise MachineError(f"The daemon died {entry.attempts} times while analysing this frame.")
-            outcome = self._mapper.analyse(entry)
-            outcome = replace(outcome, timings_ms={"wait": wait_ms, **outcome.timings_ms})
-            return outcome, wire.encoded(outcome, header.wanted.confidence)
-        except UnsavedError:
-            raise
-        except SwathError as error:
-            message = str(error)
-        except Exception as error:  # Whatever one frame does, the next must still get its turn.
-            event("fault", logging.ERROR, trace=True, flight=header.flight, frame=header.id)
-            message = f"Swath failed on this frame: {error!r}. See the daemon's log."
-        outcome = Outcome(header.flight, header.id, Status.FAILED, message)
-        return outcome, wire.encoded(outcome, confidence=False)
-
-    def _report(self, outcome: Outcome) -> None:
-        self.metrics.results.labels(outcome.status.value).inc()
-        for step, duration_ms in outcome.timings_ms.items():
-            self.metrics.steps.labels(step).observe(duration_ms / 1e3)
-        minutes = self.room.left_minutes()
-        event(
-            outcome.status.value,
-            logging.WARNING if outcome.status is Status.FAILED else logging.INFO,
-            flight=outcome.flight,
-            frame=outcome.frame_id,
-            message=outcome.message,
-            ms=round(sum(outcome.timings_ms.values())),
-            waiting=self.record.waiting(),
-            room_gb=round(self.room.left_bytes() / 1e9, 1),
-            room_minutes=None if minutes is None else round(minutes),
-        )
-
-    def _persistently(self, step: Callable[[], T]) -> T | None:
-        """Repeat a write until the disk takes it, or the daemon stops."""
-        while True:
-            try:
-                answer = step()
-                self.problems.end("results")
-                return answer
-            except MachineError as error:
-                self.problems.begin("results", str(error))
-                if self.stopping.wait(_RETRY_S):
-                    return None

@@ -9,6 +9,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
+from edge import threads
 from edge.bands import position
 from edge.errors import InputError, LimitError, SwathError
 from edge.features import Features
@@ -28,7 +29,14 @@ MAX_INDICES = 32
 #: As many of an Altum capture. Larger frames get fewer.
 MAX_INDEX_VALUES = MAX_INDICES * 2064 * 1544
 
-Runner = Callable[[Callable[[], Result]], Result]
+#: Gives the result of the model's work, and calls the placing of the frame meanwhile.
+Runner = Callable[[Callable[[], Result], Callable[[], None]], Result]
+
+
+def _side_by_side(predict: Callable[[], Result], place: Callable[[], None]) -> Result:
+    results: list[Result] = []
+    threads.each(lambda job: job(), [lambda: results.append(predict()), place])
+    return results[0]
 
 
 class Analyst:
@@ -53,12 +61,12 @@ class Analyst:
             raise InputError("A panel is a capture's own files, not arrays.")
 
     def analyse(
-        self, frame: Frame, run: Runner = lambda job: job(), stored: Callable[[], None] = lambda: None
+        self, frame: Frame, run: Runner = _side_by_side, stored: Callable[[], None] = lambda: None
     ) -> Outcome:
         """A frame's outcome. A fault in the frame is an outcome too, not an exception.
 
-        `run` is given the model's work on a frame that has a place, and may sketch later frames meanwhile.
-        `stored` is called once the frame is read, to wait until it is safe on the disk.
+        `run` is used for a frame that has a place, and may sketch later frames once it is placed.
+        `stored` is called before anything lasts, to wait until it is safe on the disk.
         """
         timings_ms: dict[str, float] = {}
         lessons = self._reader.lessons
@@ -66,12 +74,12 @@ class Analyst:
             try:
                 with _timed(timings_ms, "read"):
                     read = self._read(frame)
+                if isinstance(read, Aside):
+                    outcome = Outcome(frame.flight, frame.id, read.status, read.message)
+                else:
+                    outcome = self._analysed(frame, *read, timings_ms, run, stored)
             finally:
                 stored()
-            if isinstance(read, Aside):
-                outcome = Outcome(frame.flight, frame.id, read.status, read.message)
-            else:
-                outcome = self._analysed(frame, *read, timings_ms, run)
         except UnsavedError:
             raise
         except SwathError as error:
@@ -130,19 +138,36 @@ class Analyst:
         model: Model,
         located: Located,
         timings_ms: dict[str, float],
-        run: Runner = lambda job: job(),
+        run: Runner = _side_by_side,
+        stored: Callable[[], None] = lambda: None,
     ) -> Outcome:
         scene, atlas = located.scene, self._atlas
         with _timed(timings_ms, "indices"):
             indices = _indices(scene, frame.wanted)
-        with _timed(timings_ms, "place"):
-            placement = atlas.place(frame.id, _info(model), located) if atlas else Placement.alone(located)
+        placements, spans_s = [], {}
 
         def predict() -> Result:
-            with _timed(timings_ms, "model"):
-                return model.predict(scene)
+            start_s, result = time.perf_counter(), model.predict(scene)
+            spans_s["model"] = start_s, time.perf_counter()
+            return result
 
-        result = run(predict) if located.fix else predict()
+        def place() -> None:
+            stored()
+            start_s = time.perf_counter()
+            placements.append(
+                atlas.place(frame.id, _info(model), located) if atlas else Placement.alone(located)
+            )
+            spans_s["place"] = start_s, time.perf_counter()
+
+        result = (run if located.fix else _side_by_side)(predict, place)
+        # Steps add up to the frame's wait, so placing counts only where it outlasts the model.
+        (placing_s, placed_s), (begun_s, done_s), (placement,) = (
+            spans_s["place"],
+            spans_s["model"],
+            placements,
+        )
+        timings_ms["place"] = max(placed_s - max(placing_s, done_s), 0) * 1e3
+        timings_ms["model"] = (done_s - begun_s) * 1e3
         with _timed(timings_ms, "patches"):
             found = (
                 patches.find(result, model.targets, most=MAX_PATCHES)
@@ -151,7 +176,7 @@ class Analyst:
             )
         if atlas and located.fix:
             with _timed(timings_ms, "map"):
-                atlas.fill(frame.id, scene, result)
+                placement = placement if atlas.fill(frame.id, scene, result) else atlas.damaged
         return Outcome(
             frame.flight,
             frame.id,

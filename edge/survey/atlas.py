@@ -4,6 +4,7 @@ import logging
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -58,6 +59,8 @@ class Atlas:
         endure: Callable[[MachineError], bool] = lambda _: False,
     ) -> None:
         self.folder, self._flight, self._min_patch_px, self._endure = folder, flight, min_patch_px, endure
+        #: The placement of a frame that its map could not take.
+        self.damaged = Placement(f"The map in {folder} is damaged. See the log.")
         self._stores: list[Store] = []
         self._surveys: list[Survey] = []
 
@@ -99,7 +102,7 @@ class Atlas:
                 self._surveys.append(survey)
             return survey.place(frame_id, fix, lens, located.scene)
 
-        return self._safely(place, Placement(f"The map in {self.folder} is damaged. See the log."))
+        return self._safely(place, self.damaged)
 
     def unseen(self, frame_id: str) -> np.ndarray | None:
         """The pixels of a frame that show new ground, or None if it is on no map."""
@@ -107,12 +110,17 @@ class Atlas:
             lambda: survey.unseen(frame_id) if (survey := self._holding(frame_id)) else None, None
         )
 
-    def fill(self, frame_id: str, scene: Scene, result: Result, where: np.ndarray | None = None) -> None:
-        def fill() -> None:
+    def fill(self, frame_id: str, scene: Scene, result: Result, where: np.ndarray | None = None) -> bool:
+        """Give a placed frame its result, or say that its map has failed."""
+
+        def fill() -> bool:
             if survey := self._holding(frame_id):
                 survey.fill(frame_id, scene, result, where)
+            return True
 
-        self._safely(fill, None)
+        if not (is_filled := self._safely(fill, False)):
+            self._safely(partial(self._withdraw, frame_id), None)
+        return is_filled
 
     def note(self, outcome: Outcome) -> None:
         """Count a frame's outcome in the summary."""
@@ -175,6 +183,10 @@ class Atlas:
                         store.note(written=store.version)
                 except (OSError, sqlite3.DatabaseError) as error:
                     raise UnsavedError(f"The map in {home} cannot be written out: {error}.") from error
+
+    def _withdraw(self, frame_id: str) -> None:
+        if survey := self._holding(frame_id):
+            survey.withdraw(frame_id)
 
     def _holding(self, frame_id: str) -> "Survey | None":
         return next((survey for survey in self._surveys if frame_id in survey.layout.numbers), None)

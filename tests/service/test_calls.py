@@ -20,7 +20,7 @@ from edge.model import load_model
 from edge.place import Attitude, Pose
 from edge.results import Detections
 from edge.scene import Units
-from edge.service import station, wire
+from edge.service import wire, worker
 from edge.service.v1 import swath_pb2 as pb
 from edge.service.v1.swath_pb2_grpc import SwathStub
 from edge.survey import routing
@@ -164,6 +164,11 @@ def test_malformed_frames_are_refused_and_leave_nothing(client, tmp_path):
         (request(pose={"latitude_deg": 1, "altitude_m": np.nan}), "NaN"),
         (request(taken_at={"seconds": 1_800_000_000_000}), "since 1970"),
         (request(albedo=[67]), "0.67"),
+        (request(layout={"scale": 1e300}), "means 1"),
+        (request(gsd_m=1e6), "in metres"),
+        (request(pose={"latitude_deg": 1, "position_error_m": -1}), "not known"),
+        (request(lens={"focal_px": [1e12, 400], "centre_px": [1, 0]}), "about equal"),
+        (request(lens={"focal_px": [400, 400], "centre_px": [1, 0], "distortion": [0.1]}), "five terms"),
     ]
     with grpc.insecure_channel(str(client.address)) as channel:
         send = SwathStub(channel).Send
@@ -174,7 +179,7 @@ def test_malformed_frames_are_refused_and_leave_nothing(client, tmp_path):
             assert words in refusal.value.details()
         assert not client.status().flights
         assert not list((tmp_path / "data/.incoming").iterdir())
-        assert not send(iter(request())).duplicate
+        assert not send(iter(request(lens={"focal_px": [400, 400], "centre_px": [1, 0]}))).duplicate
 
 
 def test_a_frame_past_a_limit_is_refused_before_its_data_is_sent(client):
@@ -222,7 +227,7 @@ def test_a_model_that_cannot_infer_never_becomes_ready(tmp_path):
 
 
 def test_sketching_a_backlog_does_not_starve_the_outcomes(tmp_path, monkeypatch):
-    monkeypatch.setattr(station, "_MOST_SKETCHING_S", 0.01)
+    monkeypatch.setattr(worker, "_MOST_SKETCHING_S", 0.01)
     model, calls, all_sent = kit.one_rule("ndvi", 0), [], threading.Event()
     sound = model.predict
 

@@ -16,7 +16,7 @@ import pytest
 
 from edge.errors import InputError, MachineError
 from edge.place import Attitude, Pose
-from edge.service.station import MAX_ATTEMPTS
+from edge.service.worker import MAX_ATTEMPTS
 from edge.survey import disk, room
 from edge.survey.frames import ConflictError, Frame, Layout, Status
 from edge.survey.intake import Intake
