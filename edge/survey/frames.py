@@ -54,7 +54,8 @@ class Layout:
             raise InputError(f"Arrays of {self.rows} rows and {self.columns} columns hold nothing.")
         if self.scale is None and self.sample_type != "float32" and self.units != Units.UNSCALED:
             raise InputError(f"{self.sample_type} samples need a scale: the stored value that means 1.")
-        _check_positive("scale", self.scale)
+        if self.scale is not None and not 1e-12 <= self.scale <= 1e12:
+            raise InputError(f"scale is the stored value that means 1, such as 32768, not {self.scale}.")
         if self.no_data is not None and not math.isfinite(self.no_data):
             object.__setattr__(self, "no_data", None)  # It goes without saying, and JSON cannot hold it.
 
@@ -96,11 +97,6 @@ class Layout:
         scene = Scene(pixels, bands, valid, self.units)
         _check_range(scene)
         return scene
-
-
-def _check_positive(name: str, value: float | None) -> None:
-    if value is not None and not 0 < value < math.inf:
-        raise InputError(f"{name} is a number above zero, not {value}.")
 
 
 def _check_range(scene: Scene) -> None:
@@ -148,7 +144,14 @@ class Frame:
         for what, text in (("flight name", self.flight), ("id", self.id)):
             if not 0 < len(text) <= MAX_NAME_LENGTH:
                 raise InputError(f"A frame's {what} has 1 to {MAX_NAME_LENGTH} characters, not {len(text)}.")
-        _check_positive("gsd_m", self.gsd_m)
+        if self.gsd_m is not None and not 1e-5 <= self.gsd_m <= 1e3:
+            raise InputError(f"gsd_m is a pixel's width in metres, from 0.00001 to 1,000, not {self.gsd_m}.")
+        if self.lens and not 1 <= max(self.lens.focal_px) <= min(1e6, 2 * min(self.lens.focal_px)):
+            raise InputError(
+                f"A lens's two focal lengths are in pixels, and about equal; these are {self.lens.focal_px}."
+            )
+        if self.pose and (self.pose.position_error_m or 0) < 0:
+            raise InputError("position_error_m cannot be below zero. Leave it out if it is not known.")
         if self.albedo and not all(0 < value <= 1 for value in self.albedo):
             raise InputError("A panel's albedo lies between 0 and 1 in each band: 0.67, not 67.")
 
