@@ -1,7 +1,7 @@
 """The one type that every source of imagery gives. Arrays are (band, row, column)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum
 from typing import Any
@@ -63,3 +63,9 @@ class Scene:
     def shape(self) -> tuple[int, int]:
         """Rows and columns."""
         return self.pixels.shape[1], self.pixels.shape[2]
+
+    def rows(self, rows: slice) -> "Scene":
+        """A view of some rows' pixels, with no place on earth."""
+        return replace(
+            self, pixels=self.pixels[:, rows], valid=self.valid[rows], grid=None, lens=None, pose=None
+        )

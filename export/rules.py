@@ -1,42 +1,28 @@
-"""Compiles threshold rules to a forest of one tree."""
+"""Compiles threshold rules."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from edge.errors import InputError, LimitError
 from edge.features import Features, formula, terms
 from edge.features.terms import Term
-from edge.runtime.forest.arrays import Forest
+from edge.model.bundle import packed
+from edge.model.rules import TESTS
 from export.compiler import Compiled, Options
 from export.spec import Spec
-from export.trees import proof
 
 MAX_CONDITIONS = 512
-MAX_SPLITS = 20_000
 MAX_ALTERNATIVES = 16
+_REFERENCES = 256
 
 
-@dataclass(frozen=True)
-class _Condition:
-    """`value op limit` if it is an upper bound, and otherwise `limit op value`. NaN meets neither."""
-
+class _Condition(NamedTuple):
     value: Term
-    op: str
+    test: str
     limit: np.float32
-    upper: bool
-
-    def holds(self, values: np.ndarray) -> np.ndarray:
-        return terms.OPERATIONS[self.op](*((values, self.limit) if self.upper else (self.limit, values)))
-
-    @cached_property
-    def threshold(self) -> float:
-        """The greatest value on the low side."""
-        limit_is_low = self.upper == (self.op == "<=")
-        return float(self.limit if limit_is_low else np.nextafter(self.limit, np.float32(-np.inf)))
 
 
 #: Conditions that must all hold, and the class that they then give.
@@ -71,14 +57,38 @@ def compile(source: None, spec: Spec, options: Options) -> Compiled:
 def _compile(rules: Mapping[str, str], spec: Spec, options: Options) -> Compiled:
     clauses, otherwise = _clauses(rules, spec)
     values = list(dict.fromkeys(condition.value for conditions, _ in clauses for condition in conditions))
-    inputs = {value: i for i, value in enumerate(values)}
-    forest = _tree(clauses, otherwise, inputs, len(spec.classes))
-    rows = proof.probes(forest, len(values), [0.0, np.nan])
-    met = [np.all([c.holds(rows[:, inputs[c.value]]) for c in conditions], 0) for conditions, _ in clauses]
-    expected = np.eye(len(spec.classes))[np.select(met, [label for _, label in clauses], otherwise)]
-    features = Features((value.text, value) for value in values)
-    source = {"format": "rules", "rules": [rules]}
-    return proof.proved(forest, features, 1, rows, expected, source, "the rules in NumPy", options)
+    numbered = [
+        [label, [[values.index(value), test, float(limit)] for value, test, limit in conditions]]
+        for conditions, label in clauses
+    ]
+    inputs = _probes(values, [condition for conditions, _ in clauses for condition in conditions])
+    met = [
+        np.all([TESTS[test](inputs[values.index(value)], limit) for value, test, limit in conditions], 0)
+        for conditions, _ in clauses
+    ]
+    outputs = np.select(met, [label for _, label in clauses], otherwise).astype(np.float32)
+    reference = f"{options.folder}/reference"
+    entry = {
+        "kind": "rules",
+        "features": {value.text: value.text for value in values},
+        "clauses": numbered,
+        "otherwise": otherwise,
+        "reference": reference,
+    }
+    # Export loads every bundle before it writes one, and loading demands exactly these outputs.
+    check = {"against": "the rules in NumPy", "inputs": _REFERENCES, "max_difference": 0.0}
+    files = packed(reference, {"inputs": inputs, "outputs": outputs})
+    return Compiled(entry, files, {"format": "rules", "rules": [rules]}, check)
+
+
+def _probes(values: list[Term], conditions: list[_Condition]) -> np.ndarray:
+    """Float32 (value, probe): on a limit, one step to either side of it, or NaN."""
+    random, rows = np.random.default_rng(0), []
+    for value in values:
+        limits = np.array([condition.limit for condition in conditions if condition.value == value])
+        edges = [limits, np.nextafter(limits, np.float32(np.inf)), np.nextafter(limits, np.float32(-np.inf))]
+        rows.append(random.choice(np.append(edges, np.float32(np.nan)), _REFERENCES))
+    return np.array(rows)
 
 
 def _clauses(rules: Mapping[str, str], spec: Spec) -> tuple[list[_Clause], int]:
@@ -126,56 +136,5 @@ def _condition(comparison: Term) -> _Condition:
     value, limit = (low, high) if high.op == "number" else (high, low)
     if not abs(limit.value) < 1e29:
         raise InputError(f"{limit.text} is no threshold.")
-    return _Condition(value, comparison.op, np.float32(limit.value), upper=value is low)
-
-
-def _tree(clauses: list[_Clause], otherwise: int, inputs: Mapping[Term, int], class_count: int) -> Forest:
-    """Ask each clause's conditions in turn. What the way so far has settled is not asked again."""
-    splits: list[_Condition] = []
-    labels: list[int] = []
-    children = [[0]]  # the first row holds the root
-    waiting = [(clauses, 0, 0)]
-    while waiting:
-        left, parent, side = waiting.pop()
-        if not left or not left[0][0]:
-            children[parent][side] = ~len(labels)
-            labels.append(left[0][1] if left else otherwise)
-            continue
-        if len(splits) == MAX_SPLITS:
-            raise LimitError(f"These rules make a tree of over {MAX_SPLITS:,} splits. Use fewer conditions.")
-        children[parent][side] = len(splits)
-        splits.append(asked := left[0][0][0])
-        children.append([0, 0])
-        for held in (True, False):
-            waiting.append((_given(left, asked, held), len(splits), int(held != asked.upper)))
-    return Forest(
-        "identity",
-        base=np.zeros(class_count),
-        roots=np.array(children[0], np.int32),
-        output=np.zeros(1, np.int32),
-        feature=np.array([inputs[split.value] for split in splits], np.int32),
-        threshold=np.array([split.threshold for split in splits], np.float32),
-        missing_right=np.array([split.upper for split in splits]),
-        children=np.array(children[1:], np.int32),
-        leaves=np.eye(class_count, dtype=np.float32)[labels],
-    )
-
-
-def _given(clauses: list[_Clause], asked: _Condition, held: bool) -> list[_Clause]:
-    """The clauses that can still be met once `asked` is known, less the conditions that it settles."""
-
-    def implies(a: _Condition, b: _Condition) -> bool:
-        alike = (a.value, a.upper) == (b.value, b.upper)
-        return alike and (a.threshold <= b.threshold if a.upper else a.threshold >= b.threshold)
-
-    def excludes(a: _Condition, b: _Condition) -> bool:
-        opposed = a.value == b.value and a.upper != b.upper
-        return opposed and (a.threshold <= b.threshold if a.upper else a.threshold >= b.threshold)
-
-    if not held:
-        return [clause for clause in clauses if not any(implies(c, asked) for c in clause[0])]
-    return [
-        (tuple(c for c in conditions if not implies(asked, c)), label)
-        for conditions, label in clauses
-        if not any(excludes(asked, c) for c in conditions)
-    ]
+    test = comparison.op if value is low else comparison.op.replace("<", ">")
+    return _Condition(value, test, np.float32(limit.value))

@@ -105,7 +105,10 @@ class Features:
     def compute(self, scene: Scene) -> np.ndarray:
         """Float32 (feature, row, column). NaN marks no data, and values that are undefined or infinite."""
         rows = self.check(scene.bands, scene.units)
-        planes = np.ascontiguousarray(scene.pixels).reshape(len(scene.bands), -1)
+        pixels = scene.pixels
+        if not pixels.flags.c_contiguous:  # copy only the bands that are read
+            pixels, rows = np.ascontiguousarray(pixels[list(rows)]), tuple(range(len(rows)))
+        planes = pixels.reshape(len(pixels), -1)
         return self._program.run(planes, rows, scene.valid.ravel()).reshape(len(self), *scene.shape)
 
     def sampler(self, scene: Scene) -> Callable[[np.ndarray], np.ndarray]:

@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,32 +38,18 @@ class Bundle:
 
     @classmethod
     def read(cls, path: Path) -> "Bundle":
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
-                    raise LimitError(f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, the limit.")
-                if archive.getinfo(_MANIFEST).file_size > MAX_MANIFEST_BYTES:
-                    raise LimitError(f"The manifest of {path} is over {MAX_MANIFEST_BYTES >> 20} MiB.")
-                manifest = json.loads(archive.read(_MANIFEST))
-                if manifest["format"] > FORMAT:
-                    raise InputError(
-                        f"{path} has bundle format {manifest['format']}, and this Swath reads up to "
-                        f"{FORMAT}. Upgrade Swath."
-                    )
-                bundle = cls.build(manifest, {name: archive.read(name) for name in manifest["files"]})
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            LookupError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise InputError(
-                f"{path} is not a whole Swath bundle ({error}). If it is a trained model, make a bundle of "
-                "it with `swath export`; if it is a bundle, copy it again."
-            ) from None
+        with path.open("rb") as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    manifest = _manifest(archive, path)
+                    bundle = cls.build(manifest, {name: archive.read(name) for name in manifest["files"]})
+            except InputError:
+                raise
+            except Exception as error:  # a damaged zip raises any of a dozen kinds
+                raise InputError(
+                    f"{path} is not a whole Swath bundle ({error}). If it is a trained model, make a bundle "
+                    "of it with `swath export`; if it is a bundle, copy it again."
+                ) from None
         if bundle.manifest["files"] != manifest["files"]:
             raise InputError(f"{path} is damaged: its contents do not match their hashes. Copy it again.")
         return bundle
@@ -92,6 +77,21 @@ class Bundle:
             for name, data in self.files.items()
             if name.startswith(f"{folder}/") and name.endswith(".npy")
         }
+
+
+def _manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
+    """The manifest of an archive that is within the limits, and of a format that can be read."""
+    if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise LimitError(f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, the limit.")
+    if archive.getinfo(_MANIFEST).file_size > MAX_MANIFEST_BYTES:
+        raise LimitError(f"The manifest of {path} is over {MAX_MANIFEST_BYTES >> 20} MiB.")
+    manifest = json.loads(archive.read(_MANIFEST))
+    if manifest["format"] > FORMAT:
+        raise InputError(
+            f"{path} has bundle format {manifest['format']}, and this Swath reads up to {FORMAT}. "
+            "Upgrade Swath."
+        )
+    return manifest
 
 
 def packed(folder: str, arrays: Mapping[str, np.ndarray]) -> dict[str, bytes]:

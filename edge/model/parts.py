@@ -27,6 +27,7 @@ _KINDS = {
     "forest": ("edge.model.trees", "Trees"),
     "patches": ("edge.model.networks.patches", "Patches"),
     "platt": ("edge.model.networks.platt", "Platt"),
+    "rules": ("edge.model.rules", "Rules"),
     "stages": ("edge.model.composed", "Stages"),
 }
 

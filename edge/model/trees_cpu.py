@@ -1,7 +1,6 @@
 """A forest and its features on the CPU, a strip of the image at a time."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -48,7 +47,7 @@ class OnCpu:
         # A window reaches half its side, and a gap in it is filled from as far again.
         top = max(strip.start - (window - 1), 0)
         near = slice(top, strip.stop + window - 1)
-        at = self._features.sampler(replace(scene, pixels=scene.pixels[:, near], valid=scene.valid[near]))
+        at = self._features.sampler(scene.rows(near))
         sources = edges.sources(scene.valid[near], window // 2)[strip.start - top :]
         in_view = edges.in_view(wanted, window // 2)
         seen = np.flatnonzero(in_view)

@@ -80,7 +80,7 @@ def test_features_that_are_one_bit_out_do_not_serve(monkeypatch):
     exact = Features.padded
     monkeypatch.setattr(Features, "padded", lambda *args: np.nextafter(exact(*args), np.float32(2)))
     with pytest.raises(MismatchError, match="does not compute the features exactly"):
-        load_model("vegetation", "cuda")
+        load_model("paddock", "cuda")
 
 
 def test_a_fault_of_the_gpu_is_one_message(monkeypatch):
@@ -91,7 +91,7 @@ def test_a_fault_of_the_gpu_is_one_message(monkeypatch):
 
     monkeypatch.setattr(cuda, "device_array", full)
     with pytest.raises(MachineError, match=r"numba-cuda .* failed: .*OUT_OF_MEMORY"):
-        load_model("vegetation", "cuda")
+        load_model("paddock", "cuda")
 
 
 @pytest.mark.parametrize("name", ["softmax", "sigmoid", "sigmoid_each", "identity"])

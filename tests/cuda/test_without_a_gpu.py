@@ -125,4 +125,4 @@ def test_cuda_without_numba_cuda_says_what_to_install(seeming_gpu, monkeypatch, 
     assert trees["cpu"] == {"works": True, "detail": "Numba on the CPU"}
     assert not trees["cuda"]["works"] and "'.[cuda]'" in trees["cuda"]["detail"]
     with pytest.raises(MachineError, match=r"cuda is missing\. Trees need numba-cuda"):
-        load_model("vegetation", "cuda")
+        load_model("paddock", "cuda")
