@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/.product
 	$(BIN)/swath demo
 
-test: .venv/.test examples/node/node_modules
+test: .venv/.test proto/examples/node/node_modules
 	$(BIN)/pytest -n 2 --ignore tests/frameworks
 
 # These need PyTorch and Keras, which are a download of several gigabytes.
@@ -20,8 +20,8 @@ lint: .venv/.test
 	$(BIN)/lint-imports
 
 # Without Node.js, the example client's test is skipped.
-examples/node/node_modules: examples/node/package.json
-	if command -v npm; then cd examples/node && npm install --no-audit --no-fund --ignore-scripts; fi
+proto/examples/node/node_modules: proto/examples/node/package.json
+	if command -v npm; then cd proto/examples/node && npm install --no-audit --no-fund --ignore-scripts; fi
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""The client in examples/node, which knows only the .proto, against a real daemon."""
+"""The client in proto/examples/node, which knows only the .proto, against a real daemon."""
 
 import json
 import os
@@ -11,11 +11,11 @@ import pytest
 from edge.service.credentials import Credentials
 from tests.service import kit
 
-EXAMPLE = Path(__file__).parents[2] / "examples/node"
+EXAMPLE = Path(__file__).parents[2] / "proto/examples/node"
 
 pytestmark = pytest.mark.skipif(
     not (os.environ.get("CI") or (shutil.which("node") and (EXAMPLE / "node_modules").is_dir())),
-    reason="it needs Node.js, and `npm install` in examples/node",
+    reason="it needs Node.js, and `npm install` in proto/examples/node",
 )
 
 

@@ -1,4 +1,4 @@
-# Made by proto/build.py from sha256 c4501c4dd75242fbbfc2ba86de9564bfe3f31488469582aae426a427f10cb195
+# Made by proto/build.py from sha256 4732fc630608a2d04a4d4c00ca1a8812a4aaf13f359eade9caedb28365da5174
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
