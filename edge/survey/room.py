@@ -44,10 +44,10 @@ class Room:
             return None
         return self.left_bytes() / arrived_bytes * (now - recent[0][0]) / 60
 
-    def make(self, size_bytes: int = 0) -> bool:
+    def make(self, size_bytes: int) -> bool:
         """Whether `size_bytes` fit, after deleting what the policy allows, oldest first."""
         with self._lock:
-            while self._spare_bytes() < size_bytes + self._arriving_bytes:
+            while self._spare_bytes() < size_bytes:
                 if self.keep_raw is KeepRaw.ALWAYS or not (spare := self.record.oldest_spare()):
                     return False
                 self.record.drop_raw(spare)
@@ -57,7 +57,7 @@ class Room:
     def held(self, size_bytes: int) -> Iterator[None]:
         """Hold room for a frame while it arrives, or refuse it."""
         with self._lock:
-            if not self.make(size_bytes):
+            if not self.make(size_bytes + self._arriving_bytes):
                 hint = ", or serve with --keep-raw until-full" if self.keep_raw is KeepRaw.ALWAYS else ""
                 raise MachineError(
                     f"The daemon's disk is full: this frame needs {size_bytes / 1e6:,.1f} MB, and "
