@@ -144,30 +144,26 @@ class Analyst:
         scene, atlas = located.scene, self._atlas
         with _timed(timings_ms, "indices"):
             indices = _indices(scene, frame.wanted)
-        placements, spans_s = [], {}
+        placements, ended_s = [], {}
 
         def predict() -> Result:
-            start_s, result = time.perf_counter(), model.predict(scene)
-            spans_s["model"] = start_s, time.perf_counter()
+            with _timed(timings_ms, "model"):
+                result = model.predict(scene)
+            ended_s["model"] = time.perf_counter()
             return result
 
         def place() -> None:
             stored()
-            start_s = time.perf_counter()
-            placements.append(
-                atlas.place(frame.id, _info(model), located) if atlas else Placement.alone(located)
-            )
-            spans_s["place"] = start_s, time.perf_counter()
+            with _timed(timings_ms, "place"):
+                placements.append(
+                    atlas.place(frame.id, _info(model), located) if atlas else Placement.alone(located)
+                )
+            ended_s["place"] = time.perf_counter()
 
         result = (run if located.fix else _side_by_side)(predict, place)
+        (placement,) = placements
         # Steps add up to the frame's wait, so placing counts only where it outlasts the model.
-        (placing_s, placed_s), (begun_s, done_s), (placement,) = (
-            spans_s["place"],
-            spans_s["model"],
-            placements,
-        )
-        timings_ms["place"] = max(placed_s - max(placing_s, done_s), 0) * 1e3
-        timings_ms["model"] = (done_s - begun_s) * 1e3
+        timings_ms["place"] = min(timings_ms["place"], max(ended_s["place"] - ended_s["model"], 0) * 1e3)
         with _timed(timings_ms, "patches"):
             found = (
                 patches.find(result, model.targets, most=MAX_PATCHES)
