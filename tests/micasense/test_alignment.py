@@ -6,8 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.ndimage import map_coordinates
 
-from edge.sensors.micasense import Calibrator, Capture
+from edge.geo import lens as optics
+from edge.sensors.micasense import Calibrator, Capture, alignment, warp
+from edge.sensors.micasense.radiance import Response
 from edge.sim.cameras import NAMES
 from edge.sim.ground import Plain
 from edge.sim.site import Viewpoint
@@ -159,6 +162,22 @@ def test_saturated_counts_are_no_data_and_leak_into_nothing(side):
     assert side**2 < (clean.valid & ~clipped.valid).sum() < (side + 3) ** 2
     change = np.abs(layer(clipped, "blue") - layer(dark, "blue"))
     assert change[clipped.valid].max() < 0.02 * change.max()
+
+
+@pytest.mark.parametrize("band", ["red", "pan", "thermal"])
+def test_the_kernel_equals_numpy_and_scipys_interpolation(band):
+    shot = capture(frame("altum-pt", 0.125))
+    view = alignment.View(next(file for file in shot.files if file.band.name == band), shot.reference.header)
+    to_grid = np.array([[0.98, 0.1, -9], [-0.1, 1.03, 14], [0, 0, 1]]) @ alignment.from_rig(
+        view.file.header, view.reference
+    )
+    (pixels,), valid, _ = warp.render({view: warp.Warp(view, to_grid)}, {view: 1.0})
+    valid &= np.isfinite(pixels)
+    light = Response.of(view.file.header, 1, view.binning()).light(view.counts(view.binning()))
+    x, y = optics.source_maps(optics.shrunk(view.lens, view.binning()), to_grid, view.reference.imager.size)
+    expected = map_coordinates(light, [y, x], order=1, cval=np.nan)
+    assert 0.5 < valid.mean() < 1 and np.isnan(expected[~valid]).mean() > 0.9
+    assert np.abs(pixels - expected)[valid].max() < 2e-5 * np.ptp(light)
 
 
 def test_the_mask_leaves_out_ground_that_a_band_did_not_see():

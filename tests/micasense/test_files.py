@@ -27,7 +27,7 @@ def test_radiance_is_what_the_camera_saw(camera):
     for file in capture(shot).files:
         name = file.band.name
         seen = shot.reflectance(name) if name == "thermal" else shot.radiance(name)
-        error = np.abs(Response(file.header).of(file.counts) - seen)[file.counts < 65520]
+        error = np.abs(Response.of(file.header).light(file.counts) - seen)[file.counts < 65520]
         assert error.max() < 0.002 * seen.mean(), name
 
 
@@ -55,7 +55,7 @@ def test_each_band_has_its_own_black_level():
     shot = replace(shot, camera=replace(shot.camera, imagers=tuple(imagers)))
     uneven = only("blue", {"BlackLevel": (3199, 3200, 3200, 3200)})
     for file in capture(shot, uneven).files:
-        radiance = Response(file.header).of(file.counts)
+        radiance = Response.of(file.header).light(file.counts)
         assert radiance.mean() == pytest.approx(shot.radiance(file.band.name).mean(), rel=1e-3)
 
 

@@ -33,6 +33,8 @@ def command(
 
     CAPTURE is any one of its files. Bands are float32, named, and in order of wavelength; thermal is °C.
     """
+    from concurrent.futures import ThreadPoolExecutor
+
     from edge.sensors import micasense
     from edge.sensors.micasense import stack
 
@@ -43,6 +45,7 @@ def command(
         record = stack.write_raw_radiance(capture, output, overwrite)
         lines = [_written(each) for each in (record, *record["further_outputs"])]
     else:
+        ThreadPoolExecutor(1).submit(micasense.warm_up)  # while the files are read and the panel is found
         record = stack.write_reflectance(micasense.calibrated(capture, panel, albedo, light), output)
         how = record["calibration"]
         aligned = f"line up to {how['residual_px'] or 0:.2f} px" if how["aligned"] else "are not aligned"

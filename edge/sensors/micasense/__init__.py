@@ -5,6 +5,7 @@ from edge.sensors.micasense.capture import BandFile, Capture, IncompleteError
 from edge.sensors.micasense.card import CaptureFiles, find_captures, is_micasense, read_capture
 from edge.sensors.micasense.description import describe
 from edge.sensors.micasense.single import calibrated, find_panel
+from edge.sensors.micasense.warp import warm_up
 
 __all__ = [
     "BandFile",
@@ -19,4 +20,5 @@ __all__ = [
     "find_panel",
     "is_micasense",
     "read_capture",
+    "warm_up",
 ]

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from threading import RLock
 from typing import Any
 
@@ -21,9 +20,8 @@ from edge.sensors.micasense.capture import Capture
 from edge.sensors.micasense.daylight import Daylight, NoLightError
 from edge.sensors.micasense.header import Header
 from edge.sensors.micasense.panel import Panel
-from edge.sensors.micasense.render import Rendering, masks, render
 from edge.sensors.micasense.rig import Placement, Rig
-from edge.sensors.micasense.warp import Warp
+from edge.sensors.micasense.warp import Rendering, Warp, masks, render
 
 log = logging.getLogger(__name__)
 
@@ -150,23 +148,21 @@ class Calibrator:
     ) -> tuple[dict[View, Placement], Daylight, Rendering]:
         """Bands seldom drift, so a frame is drawn while that is checked, and again if they have."""
         placed: dict[View, Placement] = {}
-        drawn: list[tuple[Daylight, Rendering]] = []
 
         def place() -> None:
             placed.update(self._rig.place(views, reference, lambda: self.screen(capture).kind == "flight"))
 
-        def draw(warps: dict[View, Warp]) -> None:
+        def draw(warps: dict[View, Warp], *meanwhile: Callable[[], None]) -> tuple[Daylight, Rendering]:
             light = self.daylight(capture)
             scales = {view: math.pi / light.irradiance.get(view.file.band.name, math.pi) for view in wanted}
-            drawn.append((light, render(warps, scales)))
+            return light, render(warps, scales, *meanwhile)
 
-        expected = self._rig.expected(views, reference)
-        jobs: list[Callable[[], None]] = [place, partial(draw, expected)] if expected else [place]
-        threads.each(lambda job: job(), jobs)
-        if (warps := {view: placement.warp for view, placement in placed.items()}) != expected:
-            drawn.clear()
-            draw(warps)
-        return placed, *drawn[0]
+        if expected := self._rig.expected(views, reference):
+            drawn = draw(expected, place)
+        else:
+            place()
+        warps = {view: placement.warp for view, placement in placed.items()}
+        return placed, *(drawn if warps == expected else draw(warps))
 
     def _announce(self, capture: Capture, light: Daylight) -> None:
         """Log each note once, and every change of light source."""

@@ -98,6 +98,5 @@ def _pixels(file: BandFile, square: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     cv2.fillConvexPoly(inside, cv2.convexHull(corners - np.array([left, top], np.int32)), (1,))
     if inside.sum() < _MIN_PIXELS:
         return None
-    rows, columns = slice(top, top + height), slice(left, left + width)
-    light = Response(file.header).of(file.counts, rows)[:, columns]
-    return light[inside > 0], file.counts[rows, columns][inside > 0]
+    window = np.s_[top : top + height, left : left + width]
+    return Response.of(file.header).light(file.counts, window)[inside > 0], file.counts[window][inside > 0]

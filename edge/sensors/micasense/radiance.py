@@ -5,36 +5,44 @@
 in W/m²/sr/nm, for exposure t and raw pixel (x, y). Thermal counts are hundredths of a kelvin.
 """
 
+import math
+from dataclasses import dataclass
 from functools import lru_cache
 
-import cv2
 import numpy as np
 
 from edge.errors import InputError
+from edge.sensors.micasense.counts import CLIPPED
 from edge.sensors.micasense.header import Header, Vignette
 
+_ZERO_CELSIUS = 27315.0
 
+
+@dataclass(frozen=True)
 class Response:
-    """How one exposure's counts, averaged over `binning`² pixels, become radiance times `scale`, or °C."""
+    """How one exposure's counts become light: max(count − black, least) × by_pixel × by_row."""
 
-    def __init__(self, header: Header, scale: float = 1.0, binning: int = 1) -> None:
-        self._thermal = header.imager.is_thermal
-        if not self._thermal:
-            self._black, self._by_pixel, by_row = _model(header, binning)
-            self._by_row = (by_row * scale).astype(np.float32)[:, None]
+    black: float
+    least: float
+    saturated: float
+    by_pixel: np.ndarray
+    by_row: np.ndarray
 
-    def of(self, counts: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
-        """These rows of the image, in float32."""
-        if self._thermal:
-            return np.subtract(counts[rows], 27315, dtype=np.float32) / 100
-        if self._black.is_integer():
-            # Whole numbers are faster, and OpenCV's subtraction stops at zero.
-            light = cv2.subtract(counts[rows], self._black).astype(np.float32)  # type: ignore[call-overload]
-        else:
-            light = np.maximum(np.subtract(counts[rows], self._black, dtype=np.float32), 0)
-        light *= self._by_pixel[rows]
-        light *= self._by_row[rows]
-        return light
+    @classmethod
+    def of(cls, header: Header, scale: float = 1.0, binning: int = 1) -> "Response":
+        """To radiance times `scale`, or to °C, for counts that are averaged over `binning`² pixels."""
+        if header.imager.is_thermal:
+            columns, rows = (length // binning for length in header.imager.size)
+            return cls(
+                _ZERO_CELSIUS, -math.inf, math.inf, np.ones((rows, columns), np.float32), np.full(rows, 0.01)
+            )
+        black, by_pixel, by_row = _model(header, binning)
+        return cls(black, 0.0, float(CLIPPED), by_pixel, by_row * scale)
+
+    def light(self, counts: np.ndarray, window: tuple[slice, slice] = np.s_[:, :]) -> np.ndarray:
+        """A window of the image, in float32."""
+        above = np.maximum(counts[window] - np.float32(self.black), np.float32(self.least))
+        return (above * self.by_pixel[window] * self.by_row[window[0], None]).astype(np.float32)
 
 
 def _model(header: Header, binning: int) -> tuple[float, np.ndarray, np.ndarray]:

@@ -54,7 +54,8 @@ def write_raw_radiance(capture_path: Path, output: Path, overwrite: bool = False
         by_size[file.header.imager.size].append(file)
     # Everything is computed first, so that a bad band leaves no files behind.
     pixels = {
-        size: np.stack([Response(f.header).of(f.counts) for f in files]) for size, files in by_size.items()
+        size: np.stack([Response.of(f.header).light(f.counts) for f in files])
+        for size, files in by_size.items()
     }
     paths = {size: output.with_stem(f"{output.stem}_{files[0].band.name}") for size, files in by_size.items()}
     paths[main_size] = output
