@@ -15,10 +15,10 @@ from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 from torchvision.ops import FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from edge.errors import InputError, MachineError
+from edge.errors import InputError
 from export.compiler import Options
 from export.detectors.settings import Detector
-from export.networks import pytorch
+from export.networks import formats, pytorch
 
 _STEM = "backbone.body.conv1.weight"
 _CLASS_HEAD, _BOX_HEAD = "head.classification_head.", "head.regression_head."
@@ -28,11 +28,11 @@ _GROUPS = 32
 
 def load(source: Any, settings: Detector, options: Options) -> tuple[RetinaNet, tuple[str, ...]]:
     """The model in a file, a mapping or a module, and the class names that were saved with it."""
-    if isinstance(source, Path):
-        safe = source.suffix.lower() == ".safetensors"
-        source = _from_hub(source) if safe else pytorch.load(source, options.trust_pickle)
-    if isinstance(source, Mapping) and isinstance(source.get("model"), torch.nn.Module):
-        source = source["model"]
+    if isinstance(path := source, Path):
+        source = pytorch.load(path, options.trust_pickle)
+        if formats.format_of(path) == "safetensors":
+            source = _hub_config(path.with_name("config.json")) | source
+    source = pytorch.module_in(source)
     if isinstance(source, torch.nn.Module):
         if model := next((part for part in source.modules() if isinstance(part, RetinaNet)), None):
             return model, _names(getattr(source, "label_dict", None))
@@ -55,18 +55,12 @@ def _names(labels: Any) -> tuple[str, ...]:
     return tuple(map(str, sorted(labels, key=labels.__getitem__))) if isinstance(labels, Mapping) else ()
 
 
-def _from_hub(path: Path) -> dict[str, Any]:
-    """Weights as Hugging Face stores them, with the config.json that lies beside them."""
+def _hub_config(path: Path) -> dict[str, Any]:
+    """The settings that Hugging Face keeps beside a model's weights."""
     try:
-        from safetensors import SafetensorError
-        from safetensors.torch import load_file
-    except ImportError:
-        raise MachineError(f"Reading {path.name} needs the package safetensors. Install it.") from None
-    config = path.with_name("config.json")
-    try:
-        return {**(json.loads(config.read_bytes()) if config.exists() else {}), "state_dict": load_file(path)}
-    except (SafetensorError, TypeError, ValueError) as error:
-        raise InputError(f"{path}, or the config.json beside it, is damaged: {error}") from None
+        return {**json.loads(path.read_bytes())} if path.exists() else {}
+    except (RecursionError, TypeError, ValueError) as error:
+        raise InputError(f"{path}, which belongs to the weights beside it, is damaged: {error}") from None
 
 
 def _rebuilt(weights: Mapping[str, Any], settings: Detector, thresholds: Mapping[str, float]) -> RetinaNet:

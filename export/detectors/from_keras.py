@@ -27,6 +27,7 @@ def read(model: ModelProto, settings: Detector, normalised: bool) -> Source:
             "A detector's ONNX is keras-retinanet's, with one input of (None, None, None, 3); this has "
             f"{shape}. Convert it with its height and width free. For torchvision, give the checkpoint."
         )
+    graphs.checked_session(model, (1, _SIDE_PX, _SIDE_PX, shape[3]))
     if not normalised and any(_marks_another_backbone(node) for node in model.graph.node):
         raise InputError(
             "keras-retinanet subtracts its BGR means only for ResNet and VGG, and this backbone is neither. "

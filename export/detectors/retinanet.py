@@ -22,7 +22,7 @@ from export.compiler import Compiled, Options
 from export.detectors import from_keras, lowering
 from export.detectors.settings import Detector as Settings
 from export.detectors.source import Source
-from export.networks import graphs, lint, packing, precision
+from export.networks import formats, graphs, lint, packing, precision
 from export.spec import Spec
 
 #: Six tiles cover a 5280×3956 frame, and ResNet-101 needs about 3 GB for one.
@@ -107,12 +107,12 @@ def compile(model: Any, spec: Spec, options: Options) -> Compiled:
 
 
 def _read(model: Any, spec: Spec, settings: Settings, options: Options) -> Source:
-    if isinstance(model, Path) and model.suffix.lower() in (".h5", ".hdf5", ".keras"):
-        raise InputError(f"Convert {model.name} to ONNX with tf2onnx, where keras-retinanet is installed.")
-    if isinstance(model, Path) and model.suffix.lower() == ".onnx":
-        model = graphs.read(model)
-    if isinstance(model, ModelProto):
-        return from_keras.read(model, settings, spec.normalise is not None)
+    framework = formats.framework_of(model)
+    if framework == "keras":
+        raise InputError("Convert a Keras detector to ONNX with tf2onnx, where keras-retinanet is installed.")
+    if framework == "onnx":
+        graph = graphs.read(model) if isinstance(model, Path) else model
+        return from_keras.read(graph, settings, spec.normalise is not None)
     from export.detectors import from_torchvision
 
     return from_torchvision.read(model, settings, options)
@@ -164,12 +164,15 @@ def _check_anchors(source: Source, image: np.ndarray, deltas: np.ndarray) -> Non
     anchors, shape, ours = source.anchors, image.shape[1:], []
     if any(stride not in (4, 8, 16, 32, 64, STEP_PX) for stride in anchors.strides_px):
         raise InputError(f"The model's pyramid has strides {anchors.strides_px}; Swath runs 4 to {STEP_PX}.")
-    for level, stride in enumerate(anchors.strides_px):
-        places = np.argwhere(
-            np.ones((*(math.ceil(side / stride) for side in shape), anchors.shapes_px.shape[1]))
-        )
-        here, deltas = np.split(deltas, [len(places)])
-        ours.append(anchors.boxes(level, places, here, shape))
+    grids = [
+        (*(math.ceil(side / stride) for side in shape), anchors.shapes_px.shape[1])
+        for stride in anchors.strides_px
+    ]
+    if sum(map(math.prod, grids)) != len(deltas):
+        raise InputError("The model's pyramid levels do not cover its input, as RetinaNet's padded ones do.")
+    for level, grid in enumerate(grids):
+        here, deltas = np.split(deltas, [math.prod(grid)])
+        ours.append(anchors.boxes(level, np.argwhere(np.ones(grid)), here, shape))
     last = np.subtract(shape[::-1] * 2, 1)
     theirs = source.boxes(image).clip(0, last)
     boxes = np.concatenate(ours).clip(0, last)

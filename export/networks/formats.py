@@ -1,30 +1,66 @@
 """Telling which framework made a model, without importing any."""
 
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from edge.errors import InputError, LimitError
+
+#: Room for the largest network that ONNX can hold, 2 GiB, with an optimiser's state.
+MAX_FILE_BYTES = 8 * 2**30
+
 _SUFFIXES = {
-    ".onnx": "onnx",
-    **dict.fromkeys((".keras", ".h5", ".hdf5"), "keras"),
-    **dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt", ".torchscript"), "torch"),
+    ".onnx": "an ONNX",
+    ".safetensors": "a safetensors",
+    **dict.fromkeys((".keras", ".h5", ".hdf5"), "a Keras"),
+    **dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt", ".torchscript"), "a PyTorch"),
 }
+_PICKLE = b"\x80"
+_STARTS = {b"\x89HDF": "hdf5", b"\x80\x02\x8a\x0al\xfc": "torch", b"\x08": "onnx"}
+#: How the name of some file in each kind of zip ends.
+_MEMBERS = {
+    "torch.export": ("archive_format", "serialized_exported_program.json"),
+    "torchscript": ("/constants.pkl",),
+    "torch": ("/data.pkl",),
+    "keras": ("model.weights.h5", "model.weights.json"),
+}
+_FRAMEWORKS = {"hdf5": "keras", **dict.fromkeys(("safetensors", "torch.export", "torchscript"), "torch")}
 _SCIKIT_MODULES = ("sklearn.svm", "sklearn.calibration", "sklearn.linear_model", "sklearn.neural_network")
 
 
 def framework_of(model: Any) -> str | None:
     """For a network or its file, "onnx", "keras" or "torch"; otherwise None."""
-    if not isinstance(model, Path):
-        libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-        libraries |= {"onnx"} if type(model).__name__ == "ModelProto" else set()
-        return next((name for name in ("keras", "torch", "onnx") if name in libraries), None)
-    if model.suffix.lower() in _SUFFIXES or not model.is_file():
-        return _SUFFIXES.get(model.suffix.lower())
-    if zipfile.is_zipfile(model):  # such as model_best.pth.tar
-        with zipfile.ZipFile(model) as archive:
-            return "torch" if any(name.endswith("/data.pkl") for name in archive.namelist()) else None
-    with model.open("rb") as file:
-        return "onnx" if file.read(1) == b"\x08" else None  # the tag of its first field, the version
+    if isinstance(model, Path):
+        return (format := format_of(model)) and _FRAMEWORKS.get(format, format)
+    libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    libraries |= {"onnx"} if type(model).__name__ == "ModelProto" else set()
+    return next((name for name in ("keras", "torch", "onnx") if name in libraries), None)
+
+
+def format_of(path: Path) -> str | None:
+    """How a file holds a network, whatever its name; or None, unless its name says that it should."""
+    if path.name == "saved_model.pb" or (path / "saved_model.pb").is_file():
+        raise InputError(f"{path} is a TensorFlow SavedModel. Convert it to ONNX with tf2onnx.")
+    if path.is_dir():
+        return None
+    with path.open("rb") as file:
+        start, size = file.read(9), path.stat().st_size
+    format = next((name for magic, name in _STARTS.items() if start.startswith(magic)), None)
+    if start[8:] == b"{" and int.from_bytes(start[:8], "little") < size:
+        format = "safetensors"
+    elif start.startswith(b"PK"):
+        with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
+            names, size = archive.namelist(), sum(entry.file_size for entry in archive.infolist())
+            format = next(
+                (key for key, ends in _MEMBERS.items() if any(n.endswith(ends) for n in names)), None
+            )
+    if format and size > MAX_FILE_BYTES:
+        raise LimitError(f"{path} holds {size / 2**30:.0f} GiB, and the limit is {MAX_FILE_BYTES >> 30}.")
+    if not format and not start.startswith(_PICKLE) and (expected := _SUFFIXES.get(path.suffix.lower())):
+        cause = "is a Git LFS pointer to" if start == b"version h" else "is cut short, or is not"
+        raise InputError(f"{path} {cause} {expected} file. Fetch the whole file, or save the model again.")
+    return format
 
 
 def is_scikit_graph(model: Any) -> bool:

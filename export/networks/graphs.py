@@ -12,8 +12,10 @@ import onnx
 import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
-from edge.errors import InputError
+from edge.errors import InputError, LimitError
 from edge.runtime.networks import ort
 
 #: The operator set that Swath writes, and the newest that TensorRT 10 reads.
@@ -21,6 +23,8 @@ OPSET, NEWEST_OPSET = 18, 20
 #: The newest file version that ONNX Runtime 1.21 reads.
 IR_VERSION = 10
 FLOAT = onnx.TensorProto.FLOAT
+#: A graph must fit one protobuf message, which holds under 2 GiB.
+MAX_WEIGHTS_BYTES, MAX_TENSOR_BYTES = 15 * 2**27, 2**32
 
 #: A tensor's sizes. A name or None marks an axis that is free.
 Shape = Sequence[int | str | None]
@@ -28,13 +32,35 @@ Shape = Sequence[int | str | None]
 
 def read(path: Path) -> ModelProto:
     """An ONNX file, with any weights that lie beside it."""
+    too_large = LimitError(f"The weights of {path} pass the limit of {MAX_WEIGHTS_BYTES / 2**30:.1f} GiB.")
+    if path.stat().st_size > MAX_WEIGHTS_BYTES:
+        raise too_large
     try:
-        model = onnx.load(path, format="protobuf")
-    except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        if sum(4 * math.prod(tensor.dims) for tensor in model.graph.initializer) > MAX_WEIGHTS_BYTES:
+            raise too_large
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (DecodeError, RuntimeError, TypeError, ValueError, ValidationError) as error:
         raise InputError(f"{path} is not a whole ONNX model: {error}") from None
     if not model.graph.output:
         raise InputError(f"{path} is not a whole ONNX model: it has no outputs.")
     return model
+
+
+def checked_session(model: ModelProto, shape: Sequence[int]) -> ort.Session:
+    """A session of a user's graph, if it is sound, and of a bearable size for an input of `shape`."""
+    try:
+        widest = widest_bytes(model, shape)
+    except (InferenceError, TypeError, ValidationError, ValueError) as error:
+        raise InputError(f"The ONNX graph is damaged: {error}") from None
+    if widest > MAX_TENSOR_BYTES:
+        raise LimitError(
+            f"The network computes a tensor of {widest / 2**30:.0f} GiB, and the limit is "
+            f"{MAX_TENSOR_BYTES >> 30}. Save it with a smaller input or batch."
+        )
+    readable = copy(model)
+    readable.ir_version = min(model.ir_version, IR_VERSION)
+    return session(readable)
 
 
 def copy(model: ModelProto) -> ModelProto:
@@ -75,8 +101,8 @@ def shape_of(value: onnx.ValueInfoProto) -> tuple[int | None, ...]:
     return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim)
 
 
-def values(model: ModelProto) -> dict[str, onnx.ValueInfoProto]:
-    """The type and shape of each computed tensor, as far as they can be inferred."""
+def values(model: ModelProto, shape: Sequence[int] = ()) -> dict[str, onnx.ValueInfoProto]:
+    """The type and shape of each computed tensor, as far as they follow from the input's `shape`."""
     # Inference copies the model twice, and needs only the shapes of its weights.
     given = model.graph
     small = [tensor for tensor in given.initializer if math.prod(tensor.dims) <= 64]
@@ -85,10 +111,11 @@ def values(model: ModelProto) -> dict[str, onnx.ValueInfoProto]:
         for tensor in given.initializer
         if math.prod(tensor.dims) > 64
     ]
-    graph = helper.make_graph(given.node, "light", [*inputs(model), *large], given.output, small)
+    fed = [helper.make_tensor_value_info(inputs(model)[0].name, FLOAT, shape)] if shape else inputs(model)
+    graph = helper.make_graph(given.node, "light", [*fed, *large], given.output, small)
     light = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
     graph = onnx.shape_inference.infer_shapes(light, data_prop=True).graph
-    return {value.name: value for value in (*inputs(model), *graph.value_info, *graph.output)}
+    return {value.name: value for value in (*fed, *graph.value_info, *graph.output)}
 
 
 def constants(model: ModelProto) -> dict[str, np.ndarray]:
@@ -165,9 +192,10 @@ def tidy(model: ModelProto, shapes: Mapping[str, Sequence[int]] | None = None) -
     return model
 
 
-def widest_bytes(model: ModelProto) -> int:
-    """The size of the largest tensor that a float32 graph of fixed shapes computes."""
-    return 4 * max(math.prod(size or 1 for size in shape_of(value)) for value in values(model).values())
+def widest_bytes(model: ModelProto, shape: Sequence[int] = ()) -> int:
+    """The size of the largest tensor that a float32 graph computes, for its fixed input or one of `shape`."""
+    shapes = map(shape_of, values(model, shape).values())
+    return 4 * max(math.prod(size or 1 for size in sizes) for sizes in shapes)
 
 
 def with_free_batch(model: ModelProto) -> ModelProto:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ModelProto
 
-from edge.errors import InputError
+from edge.errors import InputError, LimitError
 from export.networks import graphs
+from export.networks.settings import MAX_TILE_PX
 from export.spec import Spec
 
 #: The tile of a network that takes any size, unless the spec gives one.
@@ -84,6 +85,10 @@ def feed_for(shape: Dims, spec: Spec, usual: str | None = None, graph: ModelProt
     dims, sides = found[layout]
     if not per_pixel and spec.network.tile_px not in (None, sides):
         raise InputError(f"The network takes tiles of {shown(sides)} alone, which is not the spec's tile_px.")
+    if max(sides) > MAX_TILE_PX:
+        raise LimitError(
+            f"The network takes tiles of {shown(sides)}, and the limit is {MAX_TILE_PX} px a side."
+        )
     return Feed((0, *(_AXES[name] for name in names)), dims, sides, per_pixel, shape[0], None in shape[1:])
 
 

@@ -1,5 +1,6 @@
 """Loading PyTorch's files, and turning a module into ONNX."""
 
+import copy
 import io
 import logging
 import pickle
@@ -7,10 +8,10 @@ import re
 import runpy
 import sys
 import warnings
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import numpy as np
 import onnx
 
 from edge.errors import InputError, MachineError
-from export.networks import graphs
+from export.networks import formats, graphs
 
 try:
     import torch
@@ -28,24 +29,41 @@ except ImportError:
 
 def load(path: Path, trust: bool) -> Any:
     """A module, an exported program, or a checkpoint's mapping. Only plain weights load without trust."""
-    names = zipfile.ZipFile(path).namelist() if zipfile.is_zipfile(path) else []
-    exported = any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names)
-    scripted = any(name.endswith("/constants.pkl") for name in names)
+    format = formats.format_of(path)
+    if formats.framework_of(path) != "torch":
+        raise InputError(f"{path} is not a PyTorch file.")
+    if format == "safetensors" and not find_spec("safetensors"):
+        raise MachineError(f"Reading {path} needs the package safetensors. Install it.")
     with _quiet(), _blamed_on(f"{path} could not be loaded"), _importing_from(path.parent if trust else None):
-        if not exported and not scripted:
-            try:
-                return torch.load(path, "cpu", weights_only=True)
-            except pickle.UnpicklingError:
-                pass
-        if not trust:
-            raise InputError(
-                f"{path} holds more than weights, and loading it runs whatever code it holds. If you made "
-                "it, or trust whoever did, add --trust-pickle."
-            )
-        if exported:
-            with path.open("rb") as file:
-                return torch.export.load(file)
-        return torch.jit.load(path, "cpu") if scripted else torch.load(path, "cpu", weights_only=False)
+        if format == "safetensors":
+            return {"state_dict": import_module("safetensors.torch").load_file(path)}
+        # An open file, because PyTorch would go by the name.
+        with path.open("rb") as file:
+            if format == "torch":
+                with suppress(pickle.UnpicklingError):
+                    return torch.load(file, "cpu", weights_only=True)
+            if not trust:
+                raise InputError(
+                    f"{path} holds more than weights, and loading it runs whatever code it holds. If you "
+                    "made it, or trust whoever did, add --trust-pickle."
+                )
+            file.seek(0)
+            if format == "torch":
+                return torch.load(file, "cpu", weights_only=False)
+            return torch.jit.load(file, "cpu") if format == "torchscript" else torch.export.load(file)
+
+
+def module_in(saved: Any) -> Any:
+    """The module that a checkpoint holds whole, or else what was saved. It comes in float32, on the CPU."""
+    if isinstance(saved, Mapping) and isinstance(saved.get("model"), torch.nn.Module):
+        saved = saved["model"]
+    if isinstance(saved, torch.nn.DataParallel):
+        saved = saved.module
+    if isinstance(saved, torch.nn.Module) and any(
+        (weights.dtype, weights.device.type) != (torch.float32, "cpu") for weights in saved.parameters()
+    ):
+        return copy.deepcopy(saved).cpu().float()
+    return saved
 
 
 def weights_in(checkpoint: Mapping[str, Any]) -> dict[str, Any]:

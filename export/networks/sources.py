@@ -15,7 +15,7 @@ import onnxruntime
 from edge.errors import InputError, MachineError
 from export.compiler import Options
 from export.networks import graphs, layout
-from export.networks.formats import framework_of
+from export.networks.formats import format_of, framework_of
 from export.spec import Spec
 
 _BATCH = 256
@@ -53,9 +53,7 @@ def _from_onnx(model: Any, spec: Spec, options: Options) -> Source:
     given, feed = _only_input(graph, spec)
     if any(node.domain == "ai.onnx.ml" for node in graph.graph.node):
         raise InputError("This file holds trees or an SVM. Export the XGBoost or scikit-learn model itself.")
-    readable = graphs.copy(graph)
-    readable.ir_version = min(graph.ir_version, graphs.IR_VERSION)
-    runner = graphs.session(readable)
+    runner = graphs.checked_session(graph, (feed.batch or (_BATCH if feed.per_pixel else 1), *feed.dims))
     against = f"the file itself in ONNX Runtime {onnxruntime.__version__}"
     return Source("ONNX", against, graph, feed, lambda batch: runner.run({given: batch}))
 
@@ -64,8 +62,11 @@ def _only_input(graph: onnx.ModelProto, spec: Spec) -> tuple[str, layout.Feed]:
     given, *others = graphs.inputs(graph) or [None]  # type: ignore[list-item]
     if given is None or others or not graphs.shape_of(given):
         raise InputError("A network must have exactly one input, the features, and state that input's shape.")
-    if given.type.tensor_type.elem_type != onnx.TensorProto.FLOAT:
-        kind = onnx.TensorProto.DataType.Name(given.type.tensor_type.elem_type).lower()
+    if (number := given.type.tensor_type.elem_type) != graphs.FLOAT:
+        kind = next(
+            (name.lower() for name, each in onnx.TensorProto.DataType.items() if each == number),
+            "no known type",
+        )
         raise InputError(f"The network takes {kind}. Save it in float32; --precision makes it smaller.")
     return given.name, layout.feed_for(graphs.shape_of(given), spec, graph=graph)
 
@@ -94,6 +95,9 @@ def _from_keras(model: Any, spec: Spec, options: Options) -> Source:
 
 
 def _load_keras(keras: Any, path: Path, trust: bool) -> Any:
+    suffixes = (".h5", ".hdf5") if format_of(path) == "hdf5" else (".keras",)
+    if path.suffix not in suffixes:
+        raise InputError(f"Keras reads {path} only if its name ends in {suffixes[0]}. Rename it.")
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=not trust)
     except Exception as error:  # Keras raises many kinds
@@ -113,14 +117,15 @@ def _from_pytorch(model: Any, spec: Spec, options: Options) -> Source:
 
     torch, architecture = pytorch.torch, spec.network.architecture
     against = f"PyTorch {torch.__version__}"
-    module = pytorch.load(model, options.trust_pickle) if isinstance(model, Path) else model
-    if isinstance(module, Mapping) and isinstance(module.get("model"), torch.nn.Module):
-        module = module["model"]
+    module = pytorch.module_in(
+        pytorch.load(model, options.trust_pickle) if isinstance(model, Path) else model
+    )
     if isinstance(module, Mapping):
         if not architecture:
             raise InputError(
                 f"{model} holds weights without their network. Name the code that builds it, as in "
-                "`architecture: unet.py:UNet(14, classes=5)` under `network:` in the spec."
+                "`architecture: unet.py:UNet(14, classes=5)` under `network:` in the spec. For a RetinaNet, "
+                "set `task: detect`."
             )
         if not options.trust_pickle:
             raise InputError(
@@ -137,7 +142,6 @@ def _from_pytorch(model: Any, spec: Spec, options: Options) -> Source:
         return Source("PyTorch", against, graph, _only_input(graph, spec)[1], run)
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{model} holds a {type(module).__name__}, which is not a network.")
-    module = module.module if isinstance(module, torch.nn.DataParallel) else module
     dims = _dims_that_run(partial(pytorch.outputs, module), spec)
     cubic = len(dims) == 3 and dims[0] == dims[2]  # the shape alone cannot tell the layout
     trace = pytorch.to_onnx(module, np.zeros((1, *dims), np.float32)) if cubic else None

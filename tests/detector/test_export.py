@@ -7,7 +7,9 @@ import pytest
 from edge.errors import InputError, MismatchError
 from edge.model import Model
 from edge.model.bundle import Bundle, packed
+from export.build import export
 from export.spec import Spec
+from tests.detector.conftest import square_finder
 
 SPECS = Path(__file__).resolve().parents[2] / "models" / "specs"
 
@@ -29,6 +31,17 @@ SPECS = Path(__file__).resolve().parents[2] / "models" / "specs"
 def test_a_spec_that_does_not_fit_is_refused(finder, changes, message):
     with pytest.raises(InputError, match=message):
         finder(**changes)
+
+
+def test_a_graph_that_loops_is_refused(tmp_path):
+    graph, spec = (
+        square_finder(),
+        {"name": "a", "task": "detect", "classes": ["a"], "detector": {"crop_px": 800}},
+    )
+    head = [node for node in graph.graph.node if node.op_type == "Conv"][3]
+    head.input[0] = head.output[0]
+    with pytest.raises(InputError, match="ONNX"):
+        export(graph, spec, tmp_path / "m.swath")
 
 
 @pytest.mark.parametrize("output", ["logits", "deltas"])

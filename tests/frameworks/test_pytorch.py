@@ -13,6 +13,7 @@ from export.build import export
 from tests.networks import kit
 
 torch = pytest.importorskip("torch")
+safetensors = pytest.importorskip("safetensors.torch")
 nn = torch.nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -75,6 +76,7 @@ SAVERS = {
     "parallel.pth.tar": lambda module, path: torch.save(
         {"epoch": 9, "state_dict": prefixed("module.", module)}, path
     ),
+    "weights.safetensors": lambda module, path: safetensors.save_file(module.state_dict(), path),
     "lightning.ckpt": lambda module, path: torch.save({"state_dict": prefixed("net.", module)}, path),
 }
 
@@ -87,6 +89,13 @@ def test_each_kind_of_file_needs_trust_and_then_matches(swath, tmp_path, small, 
     assert swath.json(*given, "--trust-pickle")["check"]["against"].startswith("PyTorch")
     wanted = whole(nn.Sequential(small.body, small.head) if name == "whole.pt" else small)
     kit.assert_gives(load_model(tmp_path / "m.swath").predict(SCENE), wanted)
+
+
+@pytest.mark.parametrize("kind", [torch.float16, torch.float64])
+def test_a_module_in_another_precision_is_exported_and_left_as_it_was(tmp_path, small, kind):
+    model = exported(small.to(kind), tmp_path)
+    assert next(small.parameters()).dtype == kind
+    kit.assert_gives(model.predict(SCENE), whole(small.float()))
 
 
 def test_an_untrusted_pickle_runs_nothing(swath, tmp_path):
@@ -107,7 +116,7 @@ def test_weights_need_their_architecture_and_must_fit_it(swath, tmp_path, small)
     wrong = command(tmp_path, "w.pt", network={"architecture": "small_net.py:Small(4)"})
     assert "do not fit" in swath.refusal(*wrong, "--trust-pickle")
     (tmp_path / "w.pt").write_bytes((tmp_path / "w.pt").read_bytes()[:900])
-    assert "could not be loaded" in swath.refusal(*command(tmp_path, "w.pt"))
+    assert "is cut short" in swath.refusal(*command(tmp_path, "w.pt"))
 
 
 def test_a_module_left_in_training_mode_is_exported_for_inference_and_left_so(tmp_path, small):

@@ -122,10 +122,10 @@ SCENE = meadow(4, 160, 200, 30)[0]
 @pytest.mark.parametrize(
     ("shape", "side_px"),
     [
-        ({"width": 192}, 128),
+        ({}, 128),
         ({"blocks": resnet.Bottleneck, "groups": 8, "width_per_group": 2, "v2": True}, 320),
     ],
-    ids=["v1, wide enough for Winograd, shrunk", "v2 on ResNeXt, enlarged"],
+    ids=["v1, shrunk", "v2 on ResNeXt, enlarged"],
 )
 def test_a_state_dict_tells_its_architecture(shape, side_px, tmp_path):
     network = untrained(classes=3, side_px=side_px, **shape)

@@ -1,4 +1,4 @@
-"""Each of the studies' segmentation models, at full size in its own framework, with its example spec."""
+"""Each of the studies' segmentation models, in its own framework, with its example spec."""
 
 import os
 import shutil
@@ -119,7 +119,9 @@ def test_the_moss_unet_alone_and_after_xgboost(tmp_path, stages):
         planes = np.concatenate(
             [planes, booster.predict(table).reshape(1, *scene.shape) + 1], dtype=np.float32
         )
-    module = settled(UNet(len(planes)), planes[None])
+    # The study's widths once are enough: they take long to export.
+    module = UNet(len(planes)) if stages == 1 else UNet(len(planes), widths=(16, 16, 32, 32, 64))
+    module = settled(module, planes[None])
     model = export(module, spec, tmp_path / "m.swath")
     assert model.describe()["check"]["tensorrt_faults"] == []
     kit.assert_gives(model.predict(scene), probabilities(module, planes[None])[0], 1e-4)

@@ -58,6 +58,52 @@ def test_a_damaged_file_is_refused(swath, tmp_path, damage):
 
 
 @pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("net.pt", b"version https://git-lfs.github.com/spec/v1", "is a Git LFS pointer to a PyTorch file"),
+        ("net.pt", b"<!DOCTYPE html>", "is not a PyTorch file"),
+        ("net.keras", b"PK\x03\x04", "is cut short"),
+        ("net.safetensors", b"", "is cut short"),
+        ("saved_model.pb", b"\x08\x01", "tf2onnx"),
+    ],
+)
+def test_a_file_that_is_no_network_is_named_as_such(swath, tmp_path, name, data, message):
+    (tmp_path / name).write_bytes(data)
+    assert message in swath.refusal(*export_command(tmp_path, name))
+
+
+def test_a_file_is_known_by_its_content(swath, tmp_path):
+    (tmp_path / "net.pt").write_bytes(kit.patch_cnn().SerializeToString())
+    assert swath.json(*export_command(tmp_path, "net.pt", window=3))["source"]["format"] == "ONNX"
+
+
+def enlarging():
+    net = kit.Net()
+    x = net.add("Mul", "x", net.add("GlobalAveragePool", net.resize("x", 1000)))
+    return net.done(net.conv(x, 4, 3, 1), "n", 4, "h", "w")
+
+
+def overweight():
+    graph = kit.unet()
+    graph.graph.initializer[1].dims[0] = 10**9
+    return graph
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        (kit.unet(shape=(1, 4, 10**5, 10**5)), "limit is 4096 px"),
+        (kit.unet(shape=(10**6, 4, 64, 64)), "smaller input or batch"),
+        (enlarging(), "a tensor of 244 GiB"),
+        (overweight(), "limit of 1.9 GiB"),
+    ],
+)
+def test_a_network_too_large_is_refused_before_it_runs(swath, tmp_path, graph, message):
+    (tmp_path / "net.onnx").write_bytes(graph.SerializeToString())
+    assert message in swath.refusal(*export_command(tmp_path))
+
+
+@pytest.mark.parametrize(
     ("typed", "key", "value"),
     [
         ("128x96", "tile_px", (128, 96)),
