@@ -81,5 +81,12 @@ def rows(data: Path) -> Iterator[Row]:
     yield command("a 9 MP photo, `vegetation`", "run", frame, *model, output="map", width=4000)
     yield command("an 81 MP photo, `vegetation`", "run", large, *model, output="map", width=12000)
     yield command(
-        "a card of 30 captures, `vegetation`", "run", flown, *model, output="map", frames={"done": 30}
+        "a card of 30 captures, `vegetation`",
+        "run",
+        flown,
+        *model,
+        "--height",
+        40,
+        output="map",
+        frames={"done": 30},
     )

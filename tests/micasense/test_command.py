@@ -82,6 +82,20 @@ def test_other_files_are_refused(swath, tmp_path):
     )
 
 
+def test_a_card_is_described_flight_by_flight(swath, tmp_path):
+    frame("rededge", 0.5).write(tmp_path / "0000SET/000")
+    panel_shot("rededge", version=2).write(tmp_path / "0000SET/000")
+    frame(seed=1).write(tmp_path / "0001SET/000")[3].unlink()
+    flights = {flight["frames"]: flight for flight in swath.json("inspect", tmp_path)["flights"]}
+    assert (flights[2]["camera"], flights[2]["light"], flights[2]["panel"]) == (
+        "MicaSense RedEdge",
+        "sensor",
+        "none usable",
+    )
+    assert "Give --albedo" in flights[2]["notes"][0]
+    assert flights[1]["problems"] == ["IMG_0001 is incomplete: it has no file for nir."]
+
+
 def test_a_description_says_what_a_capture_is_and_needs(tmp_path):
     path = frame("rededge-p").write(tmp_path, NO_SENSOR)[0]
     about = json.loads(json.dumps(describe(path), allow_nan=False))

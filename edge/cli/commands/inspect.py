@@ -1,3 +1,6 @@
+"""`swath inspect`: what a file or folder is, and what it needs."""
+
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -5,6 +8,7 @@ from typing import Any
 import click
 
 from edge.cli import options
+from edge.errors import InputError
 
 _MOST_ITEMS = 24
 
@@ -29,18 +33,39 @@ def _describe(path: Path) -> dict[str, Any]:
 
         return {"kind": "bundle", **load_model(path, "cpu").describe()}
     from edge.sensors import inputs
-    from edge.survey import folders
 
     path.stat()  # A missing file is said to be missing, not unreadable.
-    if inputs.kind(path) is not inputs.Kind.CARD:
-        return inputs.describe(path)
-    found = folders.find(path)
-    return {
-        "kind": "folder",
-        "frames": len(found),
-        "flights": len({exposure.flight for exposure in found}),
-        "problems": [{"frame": one.name, "problem": one.problem} for one in found if one.problem],
-    }
+    return _of_folder(path) if inputs.kind(path) is inputs.Kind.CARD else inputs.describe(path)
+
+
+def _of_folder(path: Path) -> dict[str, Any]:
+    """Each flight is described by its last sound frame, which has any panel before it."""
+    from edge.sensors import inputs
+    from edge.survey import folders
+
+    found, flights = folders.find(path), defaultdict(list)
+    for exposure in found:
+        flights[exposure.flight].append(exposure)
+    described = []
+    for exposures in flights.values():
+        record: dict[str, Any] = {"folder": str(exposures[0].paths[0].parent), "frames": len(exposures)}
+        if sound := [exposure for exposure in exposures if not exposure.problem]:
+            try:
+                about = inputs.describe(sound[-1].paths[0])
+            except InputError as error:
+                about = {"needs": [str(error)]}
+            record |= {
+                key: about[key] for key in ("camera", "light", "needs", "lacks", "notes") if key in about
+            }
+            record |= (
+                {"panel": about["panel"]["capture"] if about["panel"] else "none usable"}
+                if "panel" in about
+                else {}
+            )
+        described.append(
+            record | {"problems": [exposure.problem for exposure in exposures if exposure.problem]}
+        )
+    return {"kind": "folder", "frames": len(found), "flights": described}
 
 
 def _lines(record: Mapping[str, Any], indent: str = "") -> Iterator[str]:
@@ -54,7 +79,7 @@ def _lines(record: Mapping[str, Any], indent: str = "") -> Iterator[str]:
         elif isinstance(value, list | tuple) and isinstance(value[0], Mapping):
             yield indent + key
             for item in value[:_MOST_ITEMS]:
-                if any(isinstance(inner, Mapping) for inner in item.values()):
+                if any(isinstance(inner, Mapping | list) for inner in item.values()):
                     yield from (
                         f"{indent}  {'| ' if i else '+ '}{line}" for i, line in enumerate(_lines(item))
                     )

@@ -1,5 +1,6 @@
 """`swath run`: a model over captures, photos, mosaics or cubes."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,8 @@ def command(
 
 
 def _told(folder: Path, summary: dict[str, Any]) -> str:
+    from edge.survey import outputs
+
     if "width" not in summary:
         return f"{folder}: no frame could be placed on a map. Each has its results in {folder / 'unplaced'}."
     lines = [f"{folder}: {summary['width']}×{summary['height']}, by {summary['model']['name']}"]
@@ -79,8 +82,13 @@ def _told(folder: Path, summary: dict[str, Any]) -> str:
         if summary.get("area_m2"):
             line += f"  {summary['area_m2'][name]:12,.1f} m²"
         if name in summary["counts"]:
-            line += f"  {summary['counts'][name]:,} {'patches' if 'cover' in summary else 'found'}"
+            count = summary["counts"][name]
+            line += f"  {count:,} " + (
+                "found" if "cover" not in summary else "patch" if count == 1 else "patches"
+            )
         lines.append(line)
     if "mapped" in summary:
         lines += placing.told(summary)
+    written = [name for name in (*outputs.FILES, *outputs.SURVEY_FILES) if (folder / name).exists()]
+    lines += [f"It holds {', '.join(written)}.", f"To look at it: swath view {shlex.quote(str(folder))}"]
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """Telling shots taken on the ground from flight frames."""
 
 import math
+from functools import cache, partial
 
 import numpy as np
 
@@ -22,13 +23,18 @@ def kind_of(capture: Capture, first: Header, ground: Header | None) -> str:
     """`panel`, `ground` or `flight`, given the flight's first capture and any known to be on the ground."""
     header = capture.header
     climb_m = height_above_m(header, first) or 0.0
-    if (climb_m < _CLIMB_M or any(map(panel.is_tagged, capture.headers))) and panel.is_panel_shot(capture):
+    is_close = cache(partial(_is_close, capture))
+    # Parallax rules out most frames far sooner than a search for a QR code does.
+    may_be_panel = any(map(panel.is_tagged, capture.headers)) or (
+        climb_m < _CLIMB_M and is_close() is not False
+    )
+    if may_be_panel and panel.is_panel_shot(capture):
         return "panel"
     height_m = height_above_m(header, ground) if ground else None
     if ground and height_m is not None and abs(height_m) < GROUND_HEIGHT_M and _within_site(header, ground):
         return "ground"
     # Parallax alone could mislead, on a camera that has been knocked, so the position must allow it.
-    if (climb_m < -_CLIMB_M or _near(header, first)) and _shows_parallax(capture):
+    if (climb_m < -_CLIMB_M or _near(header, first)) and is_close():
         return "ground"
     return "flight"
 
@@ -68,22 +74,24 @@ def _within_site(header: Header, other: Header) -> bool:
     return (distance_m(header, other) or 0) < SITE_RADIUS_M
 
 
-def _shows_parallax(capture: Capture) -> bool:
-    """Whether the bands lie far from where the factory's rig angles put distant ground."""
+def _is_close(capture: Capture) -> bool | None:
+    """Whether the bands lie far from where the rig angles put distant ground, if that can be told."""
     own = capture.reference.header
     if not (own.imager.rig_angles_deg and own.imager.lens):
-        return False
+        return None
     reference, apart = View(capture.reference, own), []
     least_px = _CLOSE_RAD * own.imager.lens.focal_px[0]
     # The two bodies of a Dual share no rig calibration.
     same_body = [
         file for file in capture.files if file.header.serial == own.serial and file.header is not own
     ]
-    for view in (View(file, own) for file in same_body if file.header.imager.is_narrow):
+    # Over blank water or snow, the lenses' vignettes can match each other instead, so texture is needed.
+    for view in (
+        View(file, own) for file in same_body if file.header.imager.is_narrow and file.header.imager.lens
+    ):
         shift = alignment.overall_shift(view, reference, alignment.from_rig(view.file.header, own))
         if shift is not None and np.hypot(*shift) < least_px / 2:
-            return False
+            return False if alignment.is_textured(reference) else None
         if shift is not None and np.hypot(*shift) > least_px:
             apart.append(view)
-    # Over blank water or snow, the lenses' vignettes can match each other instead.
-    return len(apart) >= 2 and alignment.is_textured(reference)
+    return True if len(apart) >= 2 and alignment.is_textured(reference) else None

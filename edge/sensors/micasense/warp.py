@@ -95,7 +95,10 @@ def render(
         if (name := view.file.band.name) in clipped_share:
             clipped_share[name] = float(np.count_nonzero(view.file.counts >= CLIPPED) / view.file.counts.size)
 
-    jobs = [*other_jobs, *(partial(draw, top) for top in range(0, rows, _STRIP_ROWS))]
+    jobs: list[Callable[[], None]] = [
+        *other_jobs,
+        *(partial(draw, top) for top in range(0, rows, _STRIP_ROWS)),
+    ]
     jobs += [partial(count_clipped, view) for view in warps]
     threads.each(lambda job: job(), jobs)
     return pixels, valid, clipped_share

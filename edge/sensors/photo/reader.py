@@ -74,6 +74,7 @@ def describe(path: Path) -> dict[str, Any]:
     return {
         "kind": "photo",
         "format": header.format,
+        "camera": (record := _record(header, camera))["camera"],
         "width": columns,
         "height": rows,
         "bands": [band.name for band in RGB],
@@ -82,7 +83,7 @@ def describe(path: Path) -> dict[str, Any]:
         "gsd_m": camera.gsd_m,
         "lens": camera.lens and asdict(camera.lens),
         "pose": camera.pose and asdict(camera.pose),
-        "calibration": _record(header, camera),
+        "calibration": record,
         "lacks": [what for what, lacking in lacks.items() if lacking],
     }
 
