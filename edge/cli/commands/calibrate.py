@@ -1,10 +1,12 @@
 """`swath calibrate`: one MicaSense capture as a stack of named bands."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+from edge.bands import Band
 from edge.cli import options
 
 _SOURCES = {"panel": "the panel", "sensor": "the light sensor", "both": "the light sensor, tied to the panel"}
@@ -45,8 +47,15 @@ def command(
         record = stack.write_raw_radiance(capture, output, overwrite)
         lines = [_written(each) for each in (record, *record["further_outputs"])]
     else:
-        ThreadPoolExecutor(1).submit(micasense.warm_up)  # while the files are read and the panel is found
-        record = stack.write_reflectance(micasense.calibrated(capture, panel, albedo, light), output)
+        # The kernels load while the files are read and the panel is found.
+        loading = ThreadPoolExecutor(1).submit(micasense.warm_up)
+
+        def every_band(bands: Sequence[Band]) -> list[str]:
+            loading.result()
+            return [band.name for band in bands]
+
+        scene = micasense.calibrated(capture, panel, albedo, light, every_band)
+        record = stack.write_reflectance(scene, output)
         how = record["calibration"]
         aligned = f"line up to {how['residual_px'] or 0:.2f} px" if how["aligned"] else "are not aligned"
         lines = [_written(record), f"Light from {_SOURCES[how['light']]}; the bands {aligned}."]
