@@ -4,6 +4,8 @@ A message is its fields end to end, in any order, and a message field that comes
 pieces can follow whatever the library has written.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from google.protobuf.message import DecodeError
 
@@ -28,9 +30,18 @@ def varints(numbers: np.ndarray) -> np.ndarray:
     return n & 0x7F | n << 1 & 0x7F00 | n << 2 & 0x7F0000 | n << 3 & 0x7F000000 | 0x808080
 
 
-def data_request(data: memoryview) -> bytes:
-    """A SendRequest with this `data`."""
-    return b"".join(field(_DATA, data))
+def data_requests(parts: Iterable[memoryview], size_bytes: int) -> Iterator[bytes]:
+    """SendRequests that carry these parts end to end, with `size_bytes` of data in each but the last."""
+    pieces, room_bytes = [], size_bytes
+    for rest in parts:
+        while rest:
+            pieces.append(rest[:room_bytes])
+            rest, room_bytes = rest[room_bytes:], room_bytes - len(pieces[-1])
+            if not room_bytes:
+                yield b"".join(field(_DATA, *pieces))
+                pieces, room_bytes = [], size_bytes
+    if pieces:
+        yield b"".join(field(_DATA, *pieces))
 
 
 def request_content(request: bytes) -> pb.Frame | memoryview | None:

@@ -9,6 +9,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -93,16 +94,9 @@ class Client:
     def send(self, frame: Frame) -> pb.Receipt:
         """Return once the daemon has the frame on its disk."""
         opening = pb.SendRequest(frame=wire.frame_message(frame)).SerializeToString()
-        # Outside the generator, where gRPC would take a fault for a lost link.
+        # Outside the stream, where gRPC would take a fault for a lost link.
         parts = [memoryview(data) for _, data in frame.parts]
-
-        def messages() -> Iterator[bytes]:
-            yield opening
-            for data in parts:
-                for start in range(0, len(data), _PIECE_BYTES):
-                    yield bulk.data_request(data[start : start + _PIECE_BYTES])
-
-        return self._call(self._send, messages)
+        return self._call(self._send, lambda: chain([opening], bulk.data_requests(parts, _PIECE_BYTES)))
 
     def result(self, flight: str, frame_id: str) -> Outcome:
         """Wait for one frame's outcome."""

@@ -78,8 +78,11 @@ class Calls:
             header = wire.frame(opening)
             sizes = [(part.name, part.size_bytes) for part in opening.parts]
 
+            def read(least_bytes: int) -> list[memoryview]:
+                return asyncio.run_coroutine_threadsafe(_next_data(context, least_bytes), loop).result()
+
             def store() -> pb.Receipt:
-                is_new = self.station.accept(header, sizes, _parts(sizes, context, loop))
+                is_new = self.station.accept(header, sizes, _parts(sizes, read))
                 room_bytes = self.station.room.left_bytes()
                 return pb.Receipt(duplicate=not is_new, waiting=self.record.waiting(), room_bytes=room_bytes)
 
@@ -218,34 +221,27 @@ async def _next_content(context: ServicerContext) -> pb.Frame | memoryview | Non
     return None if message is grpc.aio.EOF else bulk.request_content(message)
 
 
-async def _pieces(
-    sizes: Sequence[tuple[str, int]], context: ServicerContext
-) -> AsyncIterator[list[memoryview]]:
+async def _next_data(context: ServicerContext, least_bytes: int) -> list[memoryview]:
+    """The next messages' data, which is less than was asked for only if the stream has ended."""
+    pieces = []
+    while least_bytes > 0 and (content := await _next_content(context)) is not None:
+        if not isinstance(content, memoryview):
+            raise InputError("A second `frame` message came. Send one frame a call.")
+        pieces.append(content)
+        least_bytes -= len(content)
+    return pieces
+
+
+def _parts(sizes: Sequence[tuple[str, int]], read: Callable[[int], list[memoryview]]) -> Iterator[Part]:
     """Cut the stream of data into the announced parts. A cut link looks like an end, so sizes decide."""
     rest = memoryview(b"")
     for name, size in sizes:
-        pieces, missing = [], size
-        while missing:
-            if not rest:
-                if not isinstance(data := await _next_content(context), memoryview):
-                    raise InputError(f"The frame's data ended {missing:,} bytes short of the end of {name}.")
-                rest = data
-            pieces.append(rest[:missing])
-            rest, missing = rest[missing:], missing - len(pieces[-1])
-        yield pieces
-    if rest or await _next_content(context):
+        *pieces, last = [rest, *read(size - len(rest))] if len(rest) < size else [rest]
+        if (missing := size - sum(map(len, pieces))) > len(last):
+            raise InputError(
+                f"The frame's data ended {missing - len(last):,} bytes short of the end of {name}."
+            )
+        yield name, b"".join([*pieces, last[:missing]])
+        rest = last[missing:]
+    if rest or any(read(1)):
         raise InputError("More was sent than the frame's parts add up to. Send one frame a call.")
-
-
-def _parts(
-    sizes: Sequence[tuple[str, int]], context: ServicerContext, loop: asyncio.AbstractEventLoop
-) -> Iterator[Part]:
-    """A frame's parts as they arrive, for a thread other than the loop's."""
-    arriving = _pieces(sizes, context)
-
-    async def next_part() -> list[memoryview]:
-        return await anext(arriving, [])
-
-    for name, _ in sizes:
-        yield name, b"".join(asyncio.run_coroutine_threadsafe(next_part(), loop).result())
-    asyncio.run_coroutine_threadsafe(next_part(), loop).result()  # to see that the stream ends here

@@ -13,6 +13,8 @@ from edge.survey.frames import IMAGE_SUFFIXES, Part
 
 #: Holds, end to end, the parts that are no camera's files. A file for each of a cube's 448 bands is slow.
 _ARRAYS = "parts.bin"
+#: Each sync costs the same, so small parts wait for others until there is this much to write.
+_BATCH_BYTES = 4 << 20
 
 _writers = ThreadPoolExecutor(8, "disk")
 
@@ -36,32 +38,39 @@ class Writer:
         folder.mkdir(parents=True)
         self.folder = folder
         self._writes: list[Future[None]] = []
-        self._arrays: list[bytes] = []
+        self._batch: list[bytes] = []
+        self._batch_start = self._batch_end = 0
         self.stamps: tuple[Stamp, ...] = ()
 
     def add(self, part: Part) -> Part:
         name, data = part
         if (file := _file(len(self.stamps), name)) == _ARRAYS:
-            self._arrays.append(data)
+            self._batch.append(data)
+            self._batch_end += len(data)
+            if self._batch_end - self._batch_start >= _BATCH_BYTES:
+                self._write_batch()
         else:
             self.write(file, data)
         self.stamps += stamps([part])
         return part
 
-    def write(self, file: str, *pieces: bytes) -> None:
-        self._writes.append(_writers.submit(write, self.folder / file, *pieces))
+    def write(self, file: str, *pieces: bytes, start: int = 0) -> None:
+        self._writes.append(_writers.submit(_write_at, self.folder / file, start, pieces))
 
     def finish(self) -> None:
         """Return once all is on the disk."""
-        if self._arrays:
-            self.write(_ARRAYS, *self._arrays)
-            self._arrays = []
+        if self._batch:
+            self._write_batch()
         for each in self._writes:
             each.result()
         sync(self.folder)
 
     def close(self) -> None:
         wait(self._writes)
+
+    def _write_batch(self) -> None:
+        self.write(_ARRAYS, *self._batch, start=self._batch_start)
+        self._batch, self._batch_start = [], self._batch_end
 
 
 def read_parts(folder: Path, stamps: Sequence[Stamp]) -> tuple[Part, ...]:
@@ -73,8 +82,14 @@ def read_parts(folder: Path, stamps: Sequence[Stamp]) -> tuple[Part, ...]:
         )
 
 
-def write(path: Path, *pieces: bytes) -> None:
-    with path.open("wb") as file:
+def write(path: Path, data: bytes) -> None:
+    path.unlink(missing_ok=True)
+    _write_at(path, 0, [data])
+
+
+def _write_at(path: Path, start: int, pieces: Sequence[bytes]) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.seek(start)
         file.writelines(pieces)
         file.flush()
         os.fsync(file)

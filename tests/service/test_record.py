@@ -119,6 +119,17 @@ def test_a_flights_folder_holds_all_that_was_sent(client, swath, tmp_path):
     assert ran["cover"] == pytest.approx(served.result.cover())
 
 
+def test_parts_of_any_kind_and_size_are_read_back_as_they_were_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "_BATCH_BYTES", 100)
+    noise = np.random.default_rng(0)
+    parts = tuple((f"{i}{noise.choice(['', '', '.TIF'])}", noise.bytes(i % 7 * 30)) for i in range(60))
+    with closing(disk.Writer(tmp_path / "frame")) as writer:
+        for part in parts:
+            writer.add(part)
+        writer.finish()
+    assert disk.read_parts(tmp_path / "frame", writer.stamps) == parts
+
+
 def test_a_new_record_takes_no_folder_of_an_old_one(tmp_path):
     for seed in (1, 2):
         with kit.served(tmp_path) as client:

@@ -1,5 +1,8 @@
 """The bytes that Swath writes or reads without a library, against that library."""
 
+import math
+from itertools import islice
+
 import cv2
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from edge.errors import InputError
-from edge.service import bulk, png, wire
+from edge.service import bulk, png, rpc, wire
 from edge.service.v1 import swath_pb2 as pb
 from edge.survey.frames import Outcome, Status
 from edge.survey.patches import Patches
@@ -19,9 +22,17 @@ from edge.survey.patches import Patches
 def test_a_data_message_is_protobufs_own(size):
     data = np.random.default_rng(size).bytes(size)
     encoded = pb.SendRequest(data=data).SerializeToString()
-    assert bulk.data_request(memoryview(data)) == encoded
+    assert list(bulk.data_requests([memoryview(data)], 2**22)) == [encoded] * bool(size)
     assert bulk.request_content(encoded).obj is encoded
     assert bulk.request_content(encoded) == data
+
+
+@given(st.lists(st.binary(max_size=20), min_size=1, max_size=6), st.integers(1, 30))
+def test_parts_come_out_as_they_went_in_wherever_the_stream_is_cut(parts, piece_bytes):
+    coming = map(bulk.request_content, bulk.data_requests(map(memoryview, parts), piece_bytes))
+    sizes = [(str(number), len(data)) for number, data in enumerate(parts)]
+    found = rpc._parts(sizes, lambda least_bytes: list(islice(coming, math.ceil(least_bytes / piece_bytes))))
+    assert [data for _, data in found] == parts
 
 
 @given(st.lists(st.sampled_from([0, 1, 2, 3, 0x0A, 0x12, 0x18, 0x80, 0x81]), max_size=8).map(bytes))
