@@ -81,6 +81,7 @@ class Drawn:
             window = np.ix_((top + np.arange(rows)) % _GROUND_PX, (left + np.arange(columns)) % _GROUND_PX)
             detail, level = _noise(max(1.5, columns / 400))[window], _patchy(self.grain_px)[window]
             pixels = np.exp(0.3 * detail) * np.float32([0.04, 0.08, 0.06, 0.3])[:, None, None]
+            pixels[3] *= np.where(level < 0.15, np.float32(1), np.float32(0.3))
             east_m, north_m = np.array([left, -top]) * GSD_M + rng.normal(0, 10 * GSD_M, 2)
             place = complex(east_m, north_m) * cmath.rect(1, -yaw_rad)
             turn = rng.normal((yaw_rad, 0, 0), math.radians(1))

@@ -1,6 +1,7 @@
 """The flags that `run` and `serve` share for placing frames on the ground."""
 
 import math
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,11 @@ flags = options.together(
         "--mavlink",
         metavar="SOURCE",
         help="Poses from a .tlog; or for the daemon, udpin:HOST:PORT, tcp:HOST:PORT or /dev/DEVICE,BAUD.",
+    ),
+    click.option(
+        "--time-zone",
+        metavar="ZONE",
+        help="That of a camera's clock, to match photos to --mavlink: +10:00 or Australia/Sydney.",
     ),
     click.option(
         "--dem", type=options.EXISTING, metavar="RASTER", help="The ground's heights above sea level."
@@ -55,7 +61,19 @@ def locator(given: dict[str, Any], is_live: bool = False, position_error_m: floa
     if log and not is_live and not Path(log).is_file():
         raise InputError(f"{log} is no file. Give --mavlink a ground station's .tlog.")
     telemetry = mavlink.read(Path(log)) if log and not is_live else None
-    return Locator(telemetry, Terrain(dem) if dem else None, height_m, level_m, gimbal, position_error_m)
+    terrain, zone = Terrain(dem) if dem else None, _zone(given.pop("time_zone"))
+    return Locator(telemetry, terrain, height_m, level_m, gimbal, position_error_m, zone)
+
+
+def _zone(text: str | None) -> tzinfo | None:
+    from zoneinfo import ZoneInfo
+
+    try:
+        if text and text[0] in "+-":
+            return datetime.strptime(text, "%z").tzinfo
+        return ZoneInfo(text) if text else None
+    except (ValueError, LookupError, OSError):
+        raise InputError(f"--time-zone is like +10:00, UTC or Australia/Sydney, not {text!r}.") from None
 
 
 def told(summary: dict[str, Any]) -> list[str]:

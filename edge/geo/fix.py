@@ -1,7 +1,10 @@
 """The best that is known of where a frame was taken, before its content is looked at."""
 
+import logging
 import math
 from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +24,8 @@ GPS_ERROR_M = 2.5
 MIN_HEIGHT_M, MAX_HEIGHT_M = 2.0, 2000.0
 #: Further from straight down than this, a pixel is mostly the side of things.
 MAX_RAY_DEG = 72
+#: A kilometre from the poles, where north loses its meaning.
+MAX_LATITUDE_DEG = 89.99
 TRACK = "GPS track"
 #: The usual errors of heading and tilt in degrees: of a camera's own angles, and of others' taken for them.
 _OWN_DEG, _BORROWED_DEG, _UNKNOWN_DEG = (3.0, 2.0), (10.0, 4.0), (20.0, 5.0)
@@ -65,7 +70,8 @@ class Fix:
         stretch, north_rad = zone.stretch(self.longitude_deg, self.latitude_deg)
         east, north = zone.metres(np.array([self.longitude_deg, self.latitude_deg]))
         turn = (self.yaw_rad or 0) + north_rad, self.pitch_rad, self.roll_rad
-        return np.array([east, north, self.height_m * stretch, *turn, *self.rise])
+        rise = complex(*self.rise) * complex(math.cos(north_rad), -math.sin(north_rad))
+        return np.array([east, north, self.height_m * stretch, *turn, rise.real, rise.imag])
 
     def errors(self) -> np.ndarray:
         """The standard error of each number of the stance."""
@@ -96,6 +102,15 @@ class Locator:
     ground_level_m: float | None = None
     is_levelled: bool = False
     position_error_m: float | None = None
+    time_zone: tzinfo | None = None
+
+    def time(self, scene: Scene) -> datetime | None:
+        """When a scene was taken. A camera's clock that names no zone is in the user's, if that is given."""
+        if scene.taken_at or not (clock := scene.calibration.get("camera_clock")):
+            return scene.taken_at
+        if self.telemetry is not None and not self.time_zone:
+            _warn_once("A photo's time has no zone, so the telemetry is not used for it. Give --time-zone.")
+        return datetime.fromisoformat(clock).replace(tzinfo=self.time_zone) if self.time_zone else None
 
     def pose(self, scene: Scene) -> Pose | None:
         """The pose that was sent, or else the autopilot's, or else that of the tags."""
@@ -116,8 +131,13 @@ class Locator:
     def fix(self, scene: Scene, start: Fix | None = None) -> tuple[Fix, Lens]:
         """A scene's fix and lens, or UnplacedError. `start` is the flight's first frame."""
         if not (pose := scene.pose):
-            silent = ", and the telemetry does not cover its time" if self.telemetry is not None else ""
-            raise UnplacedError(f"It has no GPS position{silent}. Send a pose with it, or give --mavlink.")
+            if self.telemetry is None:
+                raise UnplacedError("It has no GPS position. Send a pose with it, or give --mavlink.")
+            why = "the telemetry does not cover its time" if scene.taken_at else "no time with a zone"
+            raise UnplacedError(f"It has no GPS position, and {why}. Check its clock and --time-zone.")
+        if not (abs(pose.latitude_deg) < MAX_LATITUDE_DEG and abs(pose.longitude_deg) <= 360):
+            place = f"{pose.latitude_deg:g}°, {pose.longitude_deg:g}°"
+            raise UnplacedError(f"Its position is {place}, and the map ends at latitude {MAX_LATITUDE_DEG}°.")
         height_m, height_error_m, height_source, rise = self._height(scene, pose, start)
         if not MIN_HEIGHT_M <= height_m <= MAX_HEIGHT_M:
             raise UnplacedError(
@@ -199,13 +219,17 @@ def bearing_rad(start: Fix, end: Fix) -> float | None:
 
 def _offset_m(start: Fix | Pose, end: Fix | Pose) -> tuple[float, float]:
     east_deg = math.remainder(end.longitude_deg - start.longitude_deg, 360)
-    return east_deg * 111_320 * math.cos(math.radians(end.latitude_deg)), (
-        end.latitude_deg - start.latitude_deg
-    ) * 111_130
+    north_deg = end.latitude_deg - start.latitude_deg
+    return east_deg * 111_320 * math.cos(math.radians(end.latitude_deg)), north_deg * 111_130
 
 
 def distance_m(start: Fix | Pose, end: Fix | Pose) -> float:
     return math.hypot(*_offset_m(start, end))
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning(message)
 
 
 def _lens(scene: Scene, height_m: float) -> Lens:
@@ -216,7 +240,9 @@ def _lens(scene: Scene, height_m: float) -> Lens:
 
 
 def _check_looks_down(fix: Fix, lens: Lens, shape: tuple[int, int]) -> None:
-    level = view.onto_ground(np.array([0, 0, 1, 0, fix.pitch_rad, fix.roll_rad, 0, 0]))
-    seen = np.c_[view.rays(lens, view.rim_px(shape)), np.ones(8)] @ level.T
-    if not (seen[:, 2] > np.linalg.norm(seen, axis=1) * math.cos(math.radians(MAX_RAY_DEG))).all():
-        raise UnplacedError(f"Part of it looks more than {MAX_RAY_DEG}° from straight down.")
+    turned = view.onto_ground(np.array([0, 0, 1, fix.yaw_rad or 0, fix.pitch_rad, fix.roll_rad, 0, 0]))
+    seen = np.c_[view.rays(lens, view.rim_px(shape)), np.ones(8)] @ turned.T
+    for what, down in (("straight down", (0, 0, 1)), ("square to the sloping ground", (*fix.rise, 1))):
+        cosines = seen @ down / np.linalg.norm(seen, axis=1) / np.linalg.norm(down)
+        if not (cosines > math.cos(math.radians(MAX_RAY_DEG))).all():
+            raise UnplacedError(f"Part of it looks more than {MAX_RAY_DEG}° from {what}.")

@@ -100,7 +100,7 @@ class Link:
                 self._open = self._open or (_Serial if self.address[0] == "/" else _Socket)(self.address)
                 if self._take(self._open.read()):
                     heard_s = time.monotonic()
-            except (OSError, OverflowError):
+            except (OSError, OverflowError, ValueError):
                 self.close()
                 stopping.wait(1.0)
             silent = time.monotonic() - heard_s > _SILENT_S

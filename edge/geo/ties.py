@@ -85,7 +85,8 @@ def tie_by_blobs(one: Look, other: Look) -> Tie | None:
     if min(len(starts), len(ends)) < _LEAST_MATCHES:
         return None
     distances, nearest = cv2.batchDistance(ones, others, cv2.CV_32F, normType=cv2.NORM_L2, K=2)
-    return _tie(one, other, *_clear(starts, ends, distances, nearest[:, 0], 0.8))
+    # So few matches lie on the ground that plain RANSAC may settle for a corner of it.
+    return _tie(one, other, *_clear(starts, ends, distances, nearest[:, 0], 0.8), method=cv2.USAC_ACCURATE)
 
 
 def _stretched(small: np.ndarray) -> np.ndarray:
@@ -138,8 +139,10 @@ def _followed(
     return starts[kept], carried(rough, (starts + (ends - middles))[kept])
 
 
-def _tie(one: Look, other: Look, starts: np.ndarray, ends: np.ndarray) -> Tie | None:
-    if not (found := _plane(starts, ends, 1.5)):
+def _tie(
+    one: Look, other: Look, starts: np.ndarray, ends: np.ndarray, method: int = cv2.RANSAC
+) -> Tie | None:
+    if not (found := _plane(starts, ends, 1.5, method)):
         return None
     plane, starts, ends = found
     misfit_px = np.sqrt(np.mean((carried(plane, starts) - ends) ** 2))
@@ -161,12 +164,12 @@ def _clear(
 
 
 def _plane(
-    starts: np.ndarray, ends: np.ndarray, within_px: float
+    starts: np.ndarray, ends: np.ndarray, within_px: float, method: int = cv2.RANSAC
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The homography that most matches agree on, and those matches."""
     if len(starts) < _LEAST_MATCHES:
         return None
-    plane, on_it = cv2.findHomography(starts, ends, cv2.RANSAC, within_px, maxIters=1000, confidence=0.999)
+    plane, on_it = cv2.findHomography(starts, ends, method, within_px, maxIters=1000, confidence=0.999)
     if plane is None or on_it.sum() < _LEAST_MATCHES:
         return None
     starts, ends = starts[on_it.ravel() > 0], ends[on_it.ravel() > 0]

@@ -96,6 +96,7 @@ class Located:
         cls, locator: Locator, scene: Scene, start: Fix | None = None, gsd_m: float | None = None
     ) -> "Located":
         """`start` is the flight's first frame, and `gsd_m` what the user says of this one."""
+        scene = replace(scene, taken_at=locator.time(scene))
         scene = replace(scene, pose=locator.pose(scene), gsd_m=gsd_m or scene.gsd_m)
         try:
             fix, lens = locator.fix(scene, start)

@@ -63,12 +63,13 @@ def flying(folder, models=None, locator=None):
         yield Analyst(models or [vegetation()], locator, atlas), atlas, SurveyMap(folder)
 
 
-def surveyed(folder, given, **options):
+def surveyed(folder, given, written=True, **options):
     with flying(folder, **options) as (analyst, atlas, source):
         for each in given:
             atlas.note(analyst.analyse(each))
         list(atlas.settle())
-        atlas.write(lambda: None)
+        if written:
+            atlas.write(lambda: None)
     return source
 
 

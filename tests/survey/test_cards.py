@@ -111,6 +111,7 @@ def test_photos_with_no_positions_each_get_their_own_results(swath, tmp_path):
         (["--ground-level", "nan"], "number of metres"),
         (["--height", "40", "--ground-level", "900"], "Give one"),
         (["--mavlink", "udpin:127.0.0.1:14550"], ".tlog"),
+        (["--time-zone", "Sydney"], "Australia/Sydney"),
         (["--dem", __file__], "elevation model"),
         (["-m", "trees"], "could be analysed"),
     ],

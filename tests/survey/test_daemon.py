@@ -26,9 +26,9 @@ def unbroken(tmp_path_factory):
     return kit.surveyed(tmp_path_factory.mktemp("unbroken"), kit.frames(kit.NOISY))
 
 
-def followed(client, until):
+def followed(client, until, versions=None):
     """What a subscriber holds after applying each update in turn."""
-    held = {"plants": {}, "frames": {}, "tiles": {}, "versions": []}
+    held = {"plants": {}, "frames": {}, "tiles": {}, "versions": [] if versions is None else versions}
     for update in client.map_updates("flight", tiles=True):
         held["plants"] |= {plant.id: plant for plant in update.plants}
         held["frames"] |= {frame.frame_id: frame for frame in update.frames}
@@ -63,10 +63,12 @@ def assert_adds_up(held, folder):
 def test_updates_add_up_to_the_folder_that_a_quiet_flight_leaves(tmp_path, unbroken, monkeypatch):
     monkeypatch.setattr(mapper, "QUIET_S", 0.05)
     with ThreadPoolExecutor() as threads, served(tmp_path) as client:
-        watching = threads.submit(followed, client, is_finished)
+        watching = threads.submit(followed, client, is_finished, versions := [])
         for frame in kit.frames(kit.NOISY):
             client.send(frame)
             placement = client.result("flight", frame.id).placement
+            # A slow subscriber is sent several changes as one, so it is given time to hear the first few.
+            eventually(lambda frame=frame: len(versions) >= min(int(frame.id), 4))
             if frame.id == "5":  # a change of battery, long enough to be taken for the end
                 eventually(lambda: maps_in(tmp_path)[0].is_finished)
         held = watching.result(60)
@@ -142,5 +144,6 @@ def test_a_disk_too_full_for_the_map_holds_frames_back_and_loses_none(tmp_path, 
         eventually(lambda: any("map" in problem for problem in client.status().problems))
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (hard, hard))
         (finished,) = client.finish_map("flight")
-        assert (dict(client.status().flights[0].frames), client.status().problems) == ({"done": 12}, [])
+        assert dict(client.status().flights[0].frames) == {"done": 12}
+        eventually(lambda: not client.status().problems)
     kit.assert_same_map(tmp_path / "data" / finished.folder, unbroken.folder)

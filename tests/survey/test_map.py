@@ -14,6 +14,7 @@ from edge.results import NO_DATA
 from edge.sim.score import site_m
 from edge.sim.site import Site
 from edge.survey.frames import Outcome, Status
+from edge.survey.map import blocks
 from edge.survey.map.reading import maps_in
 from tests.service.kit import one_rule, vegetation
 from tests.survey import kit
@@ -50,21 +51,8 @@ def test_with_exact_poses_everything_is_within_two_pixels(exact):
     assert_counted_once(exact)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_with_noisy_poses_each_plant_counts_once_and_keeps_its_id(tmp_path, seed):
-    errors, ids = replace(kit.NOISY, seed=seed), {}
-    shots = [
-        replace(
-            shot,
-            reported=type(shot.view)(
-                *np.add(
-                    list(vars(shot.view).values()),
-                    np.subtract(*(list(vars(v).values()) for v in (noisy.reported, noisy.view))),
-                )
-            ),
-        )
-        for shot, noisy in zip(kit.EXACT, errors, strict=True)
-    ]
+def test_with_noisy_poses_each_plant_counts_once_and_keeps_its_id(tmp_path):
+    shots, ids = kit.NOISY, {}
     with kit.flying(tmp_path) as (analyst, atlas, source):
         for shot in shots:
             analyst.analyse(kit.frame(shot))
@@ -92,17 +80,39 @@ def test_a_borrowed_heading_is_put_right_by_the_track_and_the_pictures(tmp_path,
                 pose=replace(frame.pose, source="camera GPS and light sensor" if turn else "camera GPS"),
             )
         )
-    source = kit.surveyed(tmp_path, frames)
+    source = kit.surveyed(tmp_path, frames, written=False)
     assert len(source.track()) == len(frames)
     assert_counted_once(source)
     if mount_deg != 30:
         assert np.median(kit.nearest_m(kit.places_m(source.plants()), kit.true_weeds(kit.EXACT))) < 0.3
 
 
+@pytest.mark.parametrize(
+    "site",
+    [Site(-36.3, 150), Site(-16.8, 180), Site(0, 32), Site(-77.5, 162), Site(-89.9, 40)],
+    ids=["zone edge", "antimeridian", "equator", "Dry Valleys", "near the pole"],
+)
+def test_a_map_is_as_true_wherever_it_lies(tmp_path, exact, site):
+    flight = replace(kit.EXACT, site=site)
+    source = kit.surveyed(tmp_path, kit.frames(flight))
+    outlines = [shapely.geometry.shape(each["geometry"]) for each in kit.features(tmp_path)]
+    found = site_m(flight, shapely.get_coordinates(shapely.centroid(outlines)))
+    assert np.median(kit.nearest_m(found, kit.places_m(exact.plants()))) < exact.summary()["gsd_m"]
+    assert source.summary()["surveyed_m2"] == pytest.approx(exact.summary()["surveyed_m2"], rel=0.002)
+    assert_counted_once(source)
+
+
+def test_a_height_from_the_wrong_datum_is_mostly_put_right_by_the_track(tmp_path):
+    frames = kit.frames(kit.EXACT, above_ground_m=None, above_takeoff_m=38, position_error_m=0.5)
+    source = kit.surveyed(tmp_path, frames, written=False)
+    assert source.summary()["height_m"] == pytest.approx(20, rel=0.15)  # A longer flight does better.
+    assert source.summary()["counts"]["vegetation"] == pytest.approx(len(kit.true_weeds(kit.EXACT)), rel=0.05)
+
+
 def test_one_bad_fix_does_not_drag_the_map(tmp_path):
     frames = kit.frames(kit.EXACT)
     frames[4] = kit.frame(kit.EXACT[4], latitude_deg=frames[4].pose.latitude_deg + 40 / 111_000)
-    source = kit.surveyed(tmp_path, frames)
+    source = kit.surveyed(tmp_path, frames, written=False)
     assert_counted_once(source)
     assert np.median(kit.nearest_m(kit.places_m(source.plants()), kit.true_weeds(kit.EXACT))) < 0.3
 
@@ -110,7 +120,7 @@ def test_one_bad_fix_does_not_drag_the_map(tmp_path):
 def test_frames_with_nothing_to_match_lie_where_their_poses_say(tmp_path):
     blank = np.full(kit.SHAPE, 0.1, np.float32).tobytes()
     frames = [replace(frame, parts=(("green", blank), *frame.parts[1:])) for frame in kit.frames(kit.EXACT)]
-    source = kit.surveyed(tmp_path, frames)
+    source = kit.surveyed(tmp_path, frames, written=False)
     assert source.summary()["mapped"] == {"whole": 12, "in_part": 0, "registered": 0}
     assert_counted_once(source)
 
@@ -156,7 +166,7 @@ def test_a_gap_shows_until_it_is_flown(tmp_path, exact):
 
 def test_lines_too_far_apart_leave_a_gap_between_them(tmp_path):
     flight = replace(kit.EXACT, side_overlap=-0.25, forward_overlap=0.5, shots_a_line=3)
-    summary = kit.surveyed(tmp_path, kit.frames(flight)).summary()
+    summary = kit.surveyed(tmp_path, kit.frames(flight), written=False).summary()
     along_m, across_m = flight.camera.footprint_m(20)
     assert summary["gaps"]["count"] == 1
     assert 0.6 < summary["gaps"]["area_m2"] / (0.25 * across_m * 2 * along_m) < 1  # its open ends are rounded
@@ -189,6 +199,7 @@ def test_a_reader_gets_any_window_and_only_what_changed(exact):
     rows, columns = slice(top - 7, top + 500), slice(left + 3, left + 401)
     full = exact.read("colour", rows, columns)
     np.testing.assert_array_equal(exact.read("colour", rows, columns, 4), full[::4, ::4])
+    np.testing.assert_array_equal(exact.read("colour", rows, columns, 7), full[::7, ::7])
     assert np.mean(exact.read("colour", rows, columns, 32)[..., 3] == full[::32, ::32, 3]) > 0.9
     assert (
         not len(exact.changed(exact.version))
@@ -218,7 +229,7 @@ def test_a_map_too_wide_for_its_pixels_is_split_and_not_written_at_length(tmp_pa
 
 def test_a_map_takes_its_scale_from_the_survey_and_not_from_the_climb(tmp_path, exact):
     climbing = replace(kit.EXACT[0], view=replace(kit.EXACT[0].view, height_m=4), reported=None, number=99)
-    source = kit.surveyed(tmp_path, [kit.frame(climbing), *kit.frames(kit.EXACT)])
+    source = kit.surveyed(tmp_path, [kit.frame(climbing), *kit.frames(kit.EXACT)], written=False)
     assert 1 / 1.4 < source.summary()["gsd_m"] / exact.summary()["gsd_m"] < 1.4
     assert_counted_once(source)
 
@@ -234,6 +245,16 @@ def test_a_frame_that_fails_leaves_the_map_and_frees_its_id(tmp_path):
         assert source.summary()["failures"] == [{"frame": "1", "message": "The model broke."}]
     source = kit.surveyed(tmp_path, [replace(last, id="1")])
     assert source.summary()["surveyed_m2"] == pytest.approx(kit.flown([kit.EXACT[5]]).area, rel=0.01)
+
+
+def test_a_frame_that_the_map_cannot_take_is_reported_and_not_counted(tmp_path, monkeypatch):
+    with kit.flying(tmp_path) as (analyst, atlas, source):
+        atlas.note(analyst.analyse(kit.frame(kit.EXACT[0])))
+        monkeypatch.setattr(blocks, "packed", None)
+        atlas.note(outcome := analyst.analyse(kit.frame(kit.EXACT[1])))
+    assert outcome.status is Status.DONE
+    assert source.summary()["unplaced"] == [{"frame": "2", "message": outcome.placement.problem}]
+    assert [each.frame_id for each in source.track()] == ["1"]
 
 
 def test_a_damaged_map_costs_no_frame_its_results(tmp_path):

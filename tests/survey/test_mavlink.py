@@ -11,11 +11,13 @@ from pymavlink import mavutil
 from pymavlink.dialects.v20 import ardupilotmega as dialect
 from scipy.spatial.transform import Rotation
 
+from edge.cli import placing
 from edge.errors import InputError
 from edge.geo import mavlink
 from edge.geo.fix import Locator
 from edge.scene import Scene
 from edge.sim.site import MORNING
+from edge.survey.placement import Located
 from tests.service.kit import eventually, served
 from tests.survey import kit
 
@@ -145,6 +147,30 @@ def test_a_sent_pose_comes_first_and_tags_stand_where_the_clocks_disagree(tmp_pa
         "sent",
         "camera GPS",
     ]
+
+
+@pytest.mark.parametrize("zone", [None, "+11:00", "Australia/Sydney"])
+def test_a_clock_with_no_zone_meets_the_log_only_in_the_zone_that_is_given(tmp_path, zone):
+    logged(log := tmp_path / "a.tlog", reports(0, facing(0)), reports(1, facing(0)))
+    flags = dict.fromkeys(("dem", "ground_level_m", "gimbal")) | {"height_m": 20, "mavlink": str(log)}
+    scene = Scene.from_arrays({"red": np.ones(kit.SHAPE)})
+    scene = replace(scene, lens=kit.LENS, calibration={"camera_clock": "2025-12-10T10:30:01"})
+    located = Located.by(placing.locator(flags | {"time_zone": zone}), scene)
+    assert located.scene.taken_at == (at(0.75) if zone else None)
+    assert located.fix.source == "MAVLink" if zone else "--time-zone" in located.problem
+
+
+def test_damage_to_a_log_costs_only_the_reports_that_it_touches(tmp_path):
+    path, rng = tmp_path / "a.tlog", np.random.default_rng(0)
+    whole = logged(path, *(reports(seconds, facing(0)) for seconds in range(30)))
+    sound = path.read_bytes()
+    for _ in range(60):
+        start, size = rng.integers(len(sound)), rng.integers(1, 40)
+        noise = rng.choice([0xFD, 0xFE, 0, 2, 30, 33, rng.integers(256)], rng.integers(40)).astype(np.uint8)
+        path.write_bytes(sound[:start] + noise.tobytes() + sound[start + size :])
+        telemetry = mavlink.read(path)
+        assert len(telemetry) >= len(whole) - 6
+        assert telemetry.pose_at(at(15.5)) in (whole.pose_at(at(15.5)), None)
 
 
 def test_a_live_link_places_frames_and_is_remembered_through_a_restart(tmp_path):

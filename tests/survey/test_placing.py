@@ -8,9 +8,12 @@ import pytest
 import rasterio
 from pyproj import Transformer
 
+from edge.errors import InputError
 from edge.geo.fix import Locator
 from edge.geo.terrain import Terrain
+from edge.geo.view import Zone
 from edge.place import Attitude
+from edge.scene import Scene
 from edge.sim.score import site_m
 from edge.sim.site import Site, Viewpoint
 from edge.survey.analyst import Analyst
@@ -27,11 +30,11 @@ def placed(frame, **locator):
     return Analyst([vegetation()], Locator(**locator)).analyse(frame)
 
 
-def terrain(path, rise=0.0, units="metre"):
+def terrain(path, rise=0.0, units="metre", level_m=900):
     """A slope in UTM that is 900 m up below the shot."""
     pose = SHOT.pose
     east, north = Transformer.from_crs(4326, 32755).transform(pose.latitude_deg, pose.longitude_deg)
-    levels = np.tile(900 + rise * (np.arange(20) - 9.5) * 10, (20, 1)) / (0.3048 if units == "ft" else 1)
+    levels = np.tile(level_m + rise * (np.arange(20) - 9.5) * 10, (20, 1)) / (0.3048 if units == "ft" else 1)
     place = {"crs": "EPSG:32755", "transform": rasterio.Affine(10, 0, east - 100, 0, -10, north + 100)}
     with rasterio.open(path, "w", "GTiff", 20, 20, 1, dtype="float32", **place) as raster:
         raster.write(levels, 1)
@@ -74,6 +77,41 @@ def test_an_elevation_model_gives_the_height_and_the_slope(tmp_path, units):
     assert found[0] == pytest.approx((3 + 20 * 0.4 / (1 + 0.2 * 0.4), -4), abs=0.02)
 
 
+@pytest.mark.parametrize("mark", [-9999, -32767, 32767, np.nan])
+def test_an_unstated_mark_for_no_data_is_no_height(tmp_path, mark):
+    outcome = placed(kit.frame(SHOT, **NO_HEIGHT), terrain=terrain(tmp_path / "dem.tif", level_m=mark))
+    assert "lies outside dem.tif" in outcome.placement.problem
+
+
+def test_a_frame_that_looks_over_a_cliff_has_no_place(tmp_path):
+    outcome = placed(kit.frame(SHOT, **NO_HEIGHT), terrain=terrain(tmp_path / "dem.tif", rise=3))
+    assert "sloping ground" in outcome.placement.problem
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ({"crs": "EPSG:2227", "units": ("",)}, "metres or feet"),
+        ({"units": ("cm",)}, "metres or feet"),
+        ({"crs": 'LOCAL_CS["site",UNIT["metre",1]]'}, "elevation model"),
+    ],
+)
+def test_an_elevation_model_of_unknown_units_or_place_is_refused(tmp_path, change, why):
+    with rasterio.open(path := terrain(tmp_path / "dem.tif", units="").path, "r+") as raster:
+        for name, value in change.items():
+            setattr(raster, name, value)
+    with pytest.raises(InputError, match=why):
+        Terrain(path)
+
+
+def test_a_slope_keeps_its_bearing_where_the_map_is_turned_from_north():
+    pose = replace(SHOT, site=Site(-77.5, 167.9)).pose
+    fix = Locator().fix(replace(Scene.from_arrays({"red": np.ones(kit.SHAPE)}), pose=pose, lens=kit.LENS))[0]
+    zone, place = Zone.at(167.9, -77.5), np.array([pose.longitude_deg, pose.latitude_deg])
+    north = zone.metres(place + np.array([0, 1e-5])) - zone.metres(place)
+    assert replace(fix, rise=(0, 1)).stance(zone)[-2:] == pytest.approx(north / np.hypot(*north), abs=1e-4)
+
+
 def test_the_real_elevation_model_is_read_in_its_own_crs(real_data):
     with rasterio.open(path := real_data / "mosaics/dem.tif") as raster:
         row, column = raster.height // 2, raster.width // 2
@@ -91,6 +129,7 @@ def test_the_real_elevation_model_is_read_in_its_own_crs(real_data):
         (lambda frame: kit.frame(SHOT, **NO_HEIGHT), "Give --height"),
         (lambda frame: kit.frame(SHOT, above_ground_m=0.5), "0.5 m above the ground"),
         (lambda frame: kit.frame(SHOT, attitude=Attitude(0, 1.2)), "from straight down"),
+        (lambda frame: kit.frame(SHOT, latitude_deg=-90), "the map ends at"),
         (lambda frame: kit.frame(SHOT, attitude=None), "heading is unknown"),
     ],
 )

@@ -1,0 +1,117 @@
+"""How true a survey's map is: against the simulator's truth, and on real photos of trees."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+import shapely
+
+from benchmarks.daemons import rendered, stored
+from benchmarks.flights import NOISY
+from benchmarks.rows import Row
+from edge.geo.view import carried, lifted, onto_ground, pixels, rays
+from edge.model import load_model
+from edge.sim.cameras import preset
+from edge.sim.flight import Flight
+from edge.sim.ground import Window
+from edge.sim.materials import WEED
+from edge.sim.paddock import Paddock
+from edge.sim.score import site_m
+from edge.survey import folders
+from edge.survey.analyst import Analyst
+from edge.survey.atlas import Atlas
+from edge.survey.frames import Frame
+from edge.survey.map import sightings
+from edge.survey.map.reading import SurveyMap
+
+#: Its weeds stand apart, so they can be counted.
+FLIGHT = Flight(preset("rededge-mx", 0.5), Paddock(0, 0, 800, 0), lines=3, shots_a_line=8, height_m=20)
+
+
+def rows(data: Path) -> Iterator[Row]:
+    yield from against_truth("Simulated, exact poses", FLIGHT, sends_pose=True)
+    yield from against_truth("Simulated, poses out by 1 m and 2°", replace(FLIGHT, **NOISY), sends_pose=False)
+    yield trees(data)
+
+
+@contextmanager
+def surveyed(model: str, frames: Iterator[Frame]) -> Iterator[Atlas]:
+    with tempfile.TemporaryDirectory() as folder, closing(Atlas(Path(folder), "flight")) as atlas:
+        analyst = Analyst([load_model(model)], atlas=atlas)
+        for frame in frames:
+            analyst.analyse(frame)
+        list(atlas.settle())
+        yield atlas
+
+
+def against_truth(name: str, flight: Flight, sends_pose: bool) -> Iterator[Row]:
+    poses = [None, *(shot.reported_pose if sends_pose else None for shot in flight)]
+    frames = (replace(stored(each), pose=pose) for each, pose in zip(rendered(flight), poses, strict=True))
+    grounds, errors_m = [], []
+    with surveyed("paddock", frames) as atlas:
+        layout, summary = atlas.surveys[0].layout, SurveyMap(atlas.folder).summary()
+        for number, shot in enumerate(flight):
+            seen = layout.view(number)
+            true, points_px = shot.aligned(seen.lens, seen.shape), np.random.default_rng(0).random((50, 2))
+            points_px *= seen.shape[::-1]
+            found_m = site_m(flight, layout.zone.degrees(seen.ground_m(points_px + 0.5)))
+            errors_m += list(np.hypot(*(found_m - true.ground_m(points_px)).T))
+            hull_px = np.array(layout.snaps[number].hull) * seen.lens.focal_px + seen.lens.centre_px
+            grounds.append(shapely.Polygon(true.ground_m(hull_px)))
+    flown = shapely.union_all(grounds)
+    window = Window.covering(*flown.bounds, flight[0].texel_m)
+    truth = flight.ground.surface(window).classes[shapely.contains_xy(flown, window.east_m, window.north_m)]
+    weeds = flight.ground.weeds(flown.buffer(1).bounds)
+    true_count = int(shapely.dwithin(flown, shapely.points(weeds[:, :2]), weeds[:, 2] / 2).sum())
+    count, cover, true_cover = summary["counts"]["weed"], summary["cover"]["weed"], np.mean(truth == WEED)
+
+    note = f"median {np.median(errors_m):.3f} m; stated {summary['position_error_m']} m"
+    worst_px = max(errors_m) / summary["gsd_m"]
+    yield Row(f"{name}: worst position", "px", worst_px, limit=2 if sends_pose else None, note=note)
+    note = f"{count} found, {true_count} true"
+    yield Row(f"{name}: error of the count", "%", 100 * abs(count / true_count - 1), limit=5, note=note)
+    note = f"{cover:.2%} found, {true_cover:.2%} true"
+    yield Row(f"{name}: error of cover", "points", 100 * abs(cover - true_cover), limit=2, note=note)
+
+
+def likest(picture: np.ndarray, corner: tuple, size: tuple, other: np.ndarray) -> tuple:
+    """The top left corner of the part of `other` that is most like this part of `picture`."""
+    part = picture[corner[1] : corner[1] + size[1], corner[0] : corner[0] + size[0]]
+    return cv2.minMaxLoc(cv2.matchTemplate(other, part, cv2.TM_CCOEFF_NORMED))[3]
+
+
+def trees(data: Path) -> Row:
+    """Each box's picture is sought over the whole of the next frame, with no help from any pose.
+
+    Where the search leads back to it, both rays are laid at the height that Swath measured for the box.
+    Boxes that Swath puts under 2 m are left out: they are easy, and most are not trees.
+    """
+    photos = folders.find(data / "dji-brighton")
+    with surveyed("trees", (Frame("flight", photo.name, photo.parts()) for photo in photos)) as atlas:
+        layout, count = atlas.surveys[0].layout, SurveyMap(atlas.folder).summary()["counts"]["tree"]
+        seen, frames, _ = sightings.grounded(atlas.surveys[0].store, layout, np.arange(len(photos)))
+    pictures = [np.float32(cv2.imread(str(each.paths[0]), cv2.IMREAD_REDUCED_GRAYSCALE_8)) for each in photos]
+    pictures = [picture - cv2.GaussianBlur(picture, (0, 0), 3) for picture in pictures]
+    lens, apart_m = layout.snaps[0].lens, []
+    for box, number in zip(seen, frames, strict=True):
+        if box["is_cut"] or box["height_m"] < 2 or number == len(photos) - 1:
+            continue
+        (left, top), _, (right, bottom), _ = (pixels(lens, box["rays"]) / 8).round().astype(int)
+        size, (own, following) = (right - left, bottom - top), pictures[number : number + 2]
+        corner = likest(own, (left, top), size, following)
+        # The camera flew towards the top of its pictures, so a likeness that lies elsewhere is chance.
+        is_in_line = abs(corner[0] - left) < 20 and corner[1] > top
+        if is_in_line and math.dist(likest(following, corner, size, own), (left, top)) < 3:
+            middles_px = 8 * np.array([[left, top], corner]) + 4 * np.array(size)
+            stances = layout.stances[number : number + 2]
+            flat_m = carried(onto_ground(stances), rays(lens, middles_px)[:, None])[:, 0]
+            apart_m.append(math.dist(*lifted(stances, flat_m, box["height_m"])))
+    note = f"{len(apart_m)} crowns found again; {len(seen)} sightings are {count} trees"
+    return Row(
+        "Real photos: a crown from itself in the next frame, at worst", "m", max(apart_m), limit=1, note=note
+    )
