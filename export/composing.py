@@ -9,7 +9,7 @@ import numpy as np
 
 from edge import bands
 from edge.errors import InputError
-from edge.model import Model, composed, load_model
+from edge.model import Model, composed, load_model, parts
 from edge.model.bundle import Bundle
 from export.compiler import Compiled, Options
 from export.spec import Spec
@@ -66,7 +66,9 @@ def after_first_stage(second: Callable[[Options], Compiled], spec: Spec, options
 
     side = max(_CROP_PX, *spec.network.tile_px or (0,))
     crops = imagery.crops(options, wanted, (side, side), _CROPS)
-    scenes = [composed.with_prediction(first.part, crop, crop.valid, added) for crop in crops]
+    scenes = [
+        composed.with_prediction(parts.as_segmenter(first.part), crop, crop.valid, added) for crop in crops
+    ]
     part = second(replace(options.inside("second"), imagery=scenes))
     return replace(
         part, entry={"kind": "stages", "first": entry, "second": part.entry}, files={**files, **part.files}

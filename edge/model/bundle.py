@@ -115,4 +115,5 @@ def locate(model: str | Path) -> Path:
         return Path(model)
     if str(model).lower() in (bundles := shipped()):
         return bundles[str(model).lower()]
-    raise InputError(f"{model} is neither a bundle file nor a shipped model ({', '.join(bundles)}).")
+    hint = f" Did you mean {model}{SUFFIX}?" if Path(f"{model}{SUFFIX}").is_file() else ""
+    raise InputError(f"{model} is neither a bundle file nor a shipped model ({', '.join(bundles)}).{hint}")

@@ -10,16 +10,16 @@ from edge.bands import Band
 from edge.errors import InputError
 from edge.model import parts
 from edge.model.bundle import Bundle
-from edge.results import Result
+from edge.results import ClassMap
 from edge.scene import Scene, Units
 
 
-class Choice(parts.Part):
+class Choice(parts.Segmenter):
     """Runs the first of its `options` whose bands the input has."""
 
     def __init__(self, entry: parts.Entry, bundle: Bundle, device: str) -> None:
         super().__init__(entry, bundle, device)
-        self._options = [parts.load(option, bundle, device) for option in entry["options"]]
+        self._options = [parts.load_segmenter(option, bundle, device) for option in entry["options"]]
         self.bands = self._options[0].bands
         self.halo_px = max(option.halo_px for option in self._options)
         self.align_px = math.lcm(*(option.align_px for option in self._options))
@@ -27,13 +27,16 @@ class Choice(parts.Part):
     def bands_for(self, bands: Sequence[Band], units: Units) -> tuple[str, ...]:
         return self._option(bands).bands_for(bands, units)
 
-    def predict(self, scene: Scene, wanted: np.ndarray) -> Result:
+    def probabilities(self, scene: Scene, wanted: np.ndarray) -> np.ndarray:
+        return self._option(scene.bands).probabilities(scene, wanted)
+
+    def predict(self, scene: Scene, wanted: np.ndarray) -> ClassMap:
         return self._option(scene.bands).predict(scene, wanted)
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "choice", "options": [option.describe() for option in self._options]}
 
-    def _option(self, bands: Sequence[Band]) -> parts.Part:
+    def _option(self, bands: Sequence[Band]) -> parts.Segmenter:
         # Bands alone decide: an unstated scale must be asked for, not worked round with a lesser option.
         for option in self._options:
             try:

@@ -9,7 +9,6 @@ import numpy as np
 
 from edge import bands as band_names
 from edge.bands import Band
-from edge.errors import InputError
 from edge.features import edges
 from edge.model import parts
 from edge.model.bundle import Bundle
@@ -57,7 +56,7 @@ class Stages(parts.Segmenter):
     def __init__(self, entry: parts.Entry, bundle: Bundle, device: str) -> None:
         super().__init__(entry, bundle, device)
         self._first = _nested(entry["first"], bundle, device)
-        self._second = _segmenter(parts.load(entry["second"], bundle, device))
+        self._second = parts.load_segmenter(entry["second"], bundle, device)
         self._names = stage_bands(self._first.classes)
         self._added = tuple(Band(name) for name in self._names if name in self._second.bands)
         self.bands = _distinct([self._first.bands, self._own(self._second.bands)])
@@ -86,16 +85,16 @@ class Stages(parts.Segmenter):
         return with_prediction(self._first, scene, seen, [band.name for band in self._added])
 
 
-def with_prediction(first: parts.Part, scene: Scene, wanted: np.ndarray, names: Sequence[str]) -> Scene:
+def with_prediction(first: parts.Segmenter, scene: Scene, wanted: np.ndarray, names: Sequence[str]) -> Scene:
     """The scene, and after its own bands those of `stage_bands` that are named."""
     known = stage_bands(first.classes)
     planes: dict[str, np.ndarray] = {}
     if not set(names).isdisjoint(known[:2]):
-        found: Any = first.predict(scene, wanted)
+        found = first.predict(scene, wanted)
         classes = np.where(np.isnan(found.confidence), np.float32(np.nan), found.classes)
         planes |= {known[0]: classes, known[1]: found.confidence}
     if not set(names).isdisjoint(known[2:]):
-        planes |= zip(known[2:], _segmenter(first).probabilities(scene, wanted), strict=True)
+        planes |= zip(known[2:], first.probabilities(scene, wanted), strict=True)
     pixels = np.concatenate([scene.pixels, *(planes[name][None] for name in names)], dtype=np.float32)
     return replace(scene, pixels=pixels, bands=(*scene.bands, *map(Band, names)))
 
@@ -104,13 +103,7 @@ def _nested(entry: parts.Entry, bundle: Bundle, device: str) -> parts.Segmenter:
     """The model of a bundle that was copied into `folder` of this one."""
     prefix, manifest = f"{entry['folder']}/", entry["manifest"]
     files = {name: bundle.files[prefix + name] for name in manifest["files"]}
-    return _segmenter(parts.load(manifest["model"], Bundle(manifest, files), device))
-
-
-def _segmenter(part: parts.Part) -> parts.Segmenter:
-    if not isinstance(part, parts.Segmenter):
-        raise InputError(f"A {part.describe()['kind']} model gives pixels no probabilities to combine.")
-    return part
+    return parts.load_segmenter(manifest["model"], Bundle(manifest, files), device)
 
 
 def _distinct(lists: Iterable[Iterable[str]]) -> tuple[str, ...]:

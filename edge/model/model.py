@@ -42,7 +42,7 @@ class Model:
         #: The ground size of a pixel that inputs are resampled to, if they are.
         self.gsd_m: float | None = manifest.get("gsd_m")
         self._runner: parts.Part | Resampled = self.part
-        if self.gsd_m and self.task == "segment":
+        if self.gsd_m and isinstance(self.part, parts.Segmenter):
             self._runner = Resampled(self.part, self.gsd_m)
 
     def margins(self, gsd_m: float | None) -> tuple[int, int]:

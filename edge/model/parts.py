@@ -89,6 +89,16 @@ def load(entry: Entry, bundle: Bundle, device: str) -> Part:
     return getattr(import_module(module), name)(entry, bundle, device)
 
 
+def load_segmenter(entry: Entry, bundle: Bundle, device: str) -> Segmenter:
+    return as_segmenter(load(entry, bundle, device))
+
+
+def as_segmenter(part: Part) -> Segmenter:
+    if not isinstance(part, Segmenter):
+        raise InputError(f"A {part.describe()['kind']} gives pixels no probabilities to combine.")
+    return part
+
+
 def window_of(entry: Entry) -> int:
     """The side of the square of pixels that a part sees round each pixel."""
     if entry["window"] not in range(1, MAX_WINDOW + 1, 2):

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from edge.model.parts import Part
+from edge.model.parts import Segmenter
 from edge.model.scale import Scale
 from edge.results import NO_DATA, ClassMap
 from edge.scene import Scene
@@ -18,7 +18,7 @@ NEAR_ENOUGH = 1.15
 class Resampled:
     """Gives each of an input's pixels the result of the model's pixel that lies over its centre."""
 
-    def __init__(self, part: Part, trained_gsd_m: float) -> None:
+    def __init__(self, part: Segmenter, trained_gsd_m: float) -> None:
         self._part, self._gsd_m = part, trained_gsd_m
 
     def margins(self, gsd_m: float | None) -> tuple[int, int]:
@@ -28,7 +28,7 @@ class Resampled:
 
     def predict(self, scene: Scene, wanted: np.ndarray) -> ClassMap:
         if not (scale := self._scale(scene.gsd_m)):
-            return self._classified(scene, wanted)
+            return self._part.predict(scene, wanted)
         classes, confidence = (
             np.full(scene.shape, NO_DATA, np.uint8),
             np.full(scene.shape, np.nan, np.float32),
@@ -44,17 +44,12 @@ class Resampled:
                 needed[row, columns[wanted_columns]] = True
             pixels = scale.apply(list(scene.pixels), scene.valid)
             valid = ~np.isnan(pixels).all(axis=0)
-            found = self._classified(
+            found = self._part.predict(
                 replace(scene, pixels=pixels, valid=valid, gsd_m=self._gsd_m), needed & valid
             )
             np.copyto(classes, found.classes[rows][:, columns], where=wanted)
             np.copyto(confidence, found.confidence[rows][:, columns], where=wanted)
         return ClassMap(self._part.classes, classes, confidence)
-
-    def _classified(self, scene: Scene, wanted: np.ndarray) -> ClassMap:
-        found = self._part.predict(scene, wanted)
-        assert isinstance(found, ClassMap)
-        return found
 
     def _scale(self, gsd_m: float | None) -> Scale | None:
         if gsd_m and 1 / NEAR_ENOUGH <= gsd_m / self._gsd_m <= NEAR_ENOUGH:

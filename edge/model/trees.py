@@ -41,7 +41,7 @@ class Trees(parts.Segmenter):
         self._where = {
             "device": "cuda" if device == "cuda" else "cpu",
             "back_end": self._engine.label,
-            "device_reason": REASONS.get(device, "It was asked for."),
+            "device_reason": REASONS.get(device, ""),
         }
         reference = bundle.arrays(entry["reference"])
         engine = f"The forest engine, {self._engine.label},"

@@ -2,6 +2,7 @@
 # Its label rasters number these classes 1 to 5.
 name: moss
 classes: [healthy-moss, stressed-moss, moribund-moss, lichen, non-vegetation]
+targets: [healthy-moss, stressed-moss, moribund-moss]  # outlined as patches
 imagery: reflectance
 features:
   - blue

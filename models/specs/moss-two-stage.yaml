@@ -4,6 +4,7 @@
 name: moss-two-stage
 first_stage: moss.swath  # beside this file
 classes: [healthy-moss, stressed-moss, moribund-moss, lichen, non-vegetation]
+targets: [healthy-moss, stressed-moss, moribund-moss]  # outlined as patches
 imagery: reflectance
 features:  # an example: list your own, in the order of the input's channels
   - blue

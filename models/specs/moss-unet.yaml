@@ -2,6 +2,7 @@
 #   swath export unet.onnx --spec moss-unet.yaml -o moss-unet.swath
 name: moss-unet
 classes: [healthy-moss, stressed-moss, moribund-moss, lichen, non-vegetation]
+targets: [healthy-moss, stressed-moss, moribund-moss]  # outlined as patches
 imagery: reflectance
 features:  # an example: list your own, in the order of the input's channels
   - blue
