@@ -1,10 +1,14 @@
 """A user's vector file, in any format and CRS, laid on a raster."""
 
 import logging
+import re
 import warnings
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
+from itertools import chain, repeat
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pyogrio.errors
@@ -15,6 +19,7 @@ from pyproj.exceptions import ProjError
 from rasterio import Affine
 from rasterio.features import rasterize
 
+from edge.bands import listed
 from edge.errors import InputError, LimitError
 from edge.geo.area import to_pixels
 from edge.place import Grid
@@ -47,7 +52,7 @@ class Vectors:
                 "its .prj, and GeoJSON is longitude and then latitude."
             )
         try:
-            transformer = Transformer.from_crs(self.crs_wkt, crs_wkt, always_xy=True)
+            transformer = _transformer(self.crs_wkt, crs_wkt)
             return shapely.transform(
                 self.geometries,
                 lambda xy: np.stack(transformer.transform(xy[:, 0], xy[:, 1], errcheck=True), axis=1),
@@ -78,33 +83,38 @@ class Vectors:
 def read(path: Path, layer: str | None = None) -> Vectors:
     """Read GeoJSON, GeoPackage, Shapefile (zipped or not) or KML. Features with no geometry are left out."""
     check_path(path)
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise LimitError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB, the limit for a vector file.")
     try:
+        source = _source(path)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # GDAL warns of open rings and of heights, which are mended here.
-            meta, _, shapes, columns = pyogrio.raw.read(
-                path.absolute(), layer=layer or _only_layer(path), force_2d=True
-            )
-        geometries = shapely.from_wkb(shapes, on_invalid="fix")
+            layers: Sequence[str | int] = [layer] if layer else _layers(path, source)
+            parts = [pyogrio.raw.read(source, layer=one, force_2d=True) for one in layers]
+        geometries = shapely.from_wkb(np.concatenate([part[2] for part in parts]), on_invalid="fix")
     except (
         pyogrio.errors.DataSourceError,
         pyogrio.errors.DataLayerError,
         shapely.errors.GEOSException,
         UnicodeError,
+        zipfile.BadZipFile,
     ) as error:
-        raise InputError(f"{path} cannot be read as GeoJSON, GeoPackage, Shapefile or KML: {error}") from None
+        cause = str(error).partition("; It might help")[0]
+        raise InputError(f"{path} cannot be read as GeoJSON, GeoPackage, Shapefile or KML: {cause}") from None
     present = ~(shapely.is_missing(geometries) | shapely.is_empty(geometries))
     if not present.all():
         log.warning("%s: %d of its features have no shape that can be read.", path, (~present).sum())
-    geometries, crs = geometries[present], meta["crs"] and CRS(meta["crs"])
+    geometries, crs = geometries[present], (named := parts[0][0]["crs"]) and CRS(named)
     corners = np.abs(shapely.get_coordinates(geometries))
     if not np.isfinite(corners).all():
         raise InputError(f"{path} has coordinates that are not finite numbers.")
     # GeoJSON that names no CRS counts as degrees, even when it plainly holds metres.
     if crs and (not _on_earth(crs) or (crs.is_geographic and (corners > (360, 90)).any())):
         crs = None
-    fields = {name: column[present] for name, column in zip(meta["fields"], columns, strict=True)}
+    tables = [dict(zip(meta["fields"], columns, strict=True)) for meta, _, _, columns in parts]
+    blanks = [np.full(len(shapes), None) for _, _, shapes, _ in parts]
+    fields = {
+        name: np.concatenate(list(map(dict.get, tables, repeat(name), blanks)))[present]
+        for name in dict.fromkeys(chain(*tables))
+    }
     return Vectors(path, _repaired(geometries), fields, crs.to_wkt() if crs else None, int((~present).sum()))
 
 
@@ -131,16 +141,39 @@ def covered(geometry_px: shapely.Geometry, rows: slice, columns: slice) -> np.nd
     return rasterize([geometry_px], shape, transform=shift, dtype="uint8").view(bool)
 
 
-def _only_layer(path: Path) -> str:
-    names = [name for name, kind in pyogrio.list_layers(path.absolute()) if kind]
-    if len(names) > 1:
-        names = [
-            name for name in names if pyogrio.read_info(path.absolute(), layer=name)["features"]
-        ] or names
-    if len(names) != 1:
-        found = f"the layers {', '.join(names)}. Save the one you want by itself" if names else "no shapes"
-        raise InputError(f"{path} holds {found}.")
-    return names[0]
+def _source(path: Path) -> str:
+    """What GDAL is to open. In a zip that is the folder of its Shapefile, if it has one."""
+    size, source = path.stat().st_size, str(path.absolute())
+    if path.suffix.lower() in (".zip", ".kmz"):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            shapefiles = filter(re.compile(r"(?i)(^|/)[^./][^/]*\.shp$").search, archive.namelist())
+        if len(folders := {PurePosixPath(name).parent for name in shapefiles}) == 1:
+            source = f"/vsizip/{PurePosixPath(path.absolute().as_posix(), *folders)}"
+    if size > MAX_FILE_BYTES:
+        raise LimitError(f"{path} holds over {MAX_FILE_BYTES >> 30} GiB, the limit for a vector file.")
+    return source
+
+
+def _layers(path: Path, source: str) -> list[int]:
+    """The layer that has shapes. GDAL gives each of a KML file's folders as a layer, and all are meant."""
+    layers = {i: name for i, (name, kind) in enumerate(pyogrio.list_layers(source)) if kind}
+    if len(layers) > 1:
+        layers = {
+            i: name for i, name in layers.items() if pyogrio.read_info(source, layer=i)["features"]
+        } or layers
+    if not layers:
+        raise InputError(f"{path} holds no shapes.")
+    if len(layers) > 1 and path.suffix.lower() not in (".kml", ".kmz"):
+        raise InputError(
+            f"{path} holds the layers {listed(list(layers.values()))}. Save the one you want by itself."
+        )
+    return list(layers)
+
+
+@lru_cache(8)
+def _transformer(from_wkt: str, to_wkt: str) -> Transformer:
+    return Transformer.from_crs(from_wkt, to_wkt, always_xy=True)
 
 
 def _on_earth(crs: str | CRS) -> bool:

@@ -1,6 +1,7 @@
 """One truth, saved in the many ways that people save it, gives one set of labels."""
 
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image
 from rasterio import Affine, warp
 
 from edge.errors import InputError
+from edge.geo import vectors
 from edge.place import Grid
 from edge.products.canvas import Canvas
 from edge.products.labels import Labels, Reading, csvs
@@ -49,6 +51,30 @@ def test_one_layer_of_several(site):
     with pytest.raises(InputError, match="the layers a, soil"):
         read(site, path)
     assert (read(site, path, layer="soil") == 2).all()
+
+
+def test_a_zipped_folder_is_read_unless_it_unpacks_to_too_much(site, monkeypatch):
+    (site.folder / "site 1").mkdir()
+    site.vectors("site 1/a.shp")
+    with zipfile.ZipFile(path := site.folder / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in site.folder.glob("site 1/*"):
+            archive.write(file, f"site 1/{file.name}")
+        archive.writestr("__MACOSX/site 1/._a.shp", bytes(100_000))
+    np.testing.assert_array_equal(read(site, path), site.labels)
+    monkeypatch.setattr(vectors, "MAX_FILE_BYTES", 2 * path.stat().st_size)
+    with pytest.raises(InputError, match="the limit for a vector file"):
+        read(site, path)
+
+
+def test_all_the_folders_of_a_kml_file_are_read(site):
+    folders = [
+        f"<Folder><name>Visit</name><Placemark><name>{name}</name><Point><coordinates>{point.x},{point.y},0"
+        "</coordinates></Point></Placemark></Folder>"
+        for name, point in zip(site.classes, site.on_map(shapely.points(POINTS), "EPSG:4326"), strict=True)
+    ]
+    text = f'<kml xmlns="http://www.opengis.net/kml/2.2"><Document>{"".join(folders)}</Document></kml>'
+    labels = read(site, site.text("a.kml", text))
+    assert [labels[int(y), int(x)] for x, y in POINTS] == [0, 1, 2]
 
 
 def test_a_shapefile_that_lost_its_prj(site):
