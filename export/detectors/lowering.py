@@ -19,8 +19,21 @@ from export.networks import imagery, precision
 _CROP_PX, _CROPS, _PIXELS = 384, 24, 2**26
 _SAME_BOX_IOU = 0.5
 
+#: A detector's trunk, and its box head.
+Pair = list[ModelProto]
 
-def crops(exact: Detector, options: Options) -> list[Scene]:
+
+def lowered(pair: Pair, exact: Detector, options: Options) -> tuple[Pair, Pair, list[Scene]]:
+    """Both graphs in lower precision, their twins that round on a CPU as on a GPU, and scenes to judge by."""
+    scenes = _crops(exact, options)
+    if options.precision == "fp16":
+        pair = [precision.to_fp16(graph) for graph in pair]
+        return pair, [precision.as_on_gpu(graph) for graph in pair], scenes
+    pair = _to_int8(pair, exact, scenes[: len(scenes) // 2])
+    return pair, pair, scenes[len(scenes) // 2 :]
+
+
+def _crops(exact: Detector, options: Options) -> list[Scene]:
     """Pieces of the user's imagery. One that gives no resolution is taken to be a training picture."""
 
     def take(side_px: int, count: int) -> list[Scene]:
@@ -40,9 +53,7 @@ def crops(exact: Detector, options: Options) -> list[Scene]:
     return scenes
 
 
-def to_int8(
-    trunk: ModelProto, box_head: ModelProto, exact: Detector, scenes: Sequence[Scene]
-) -> list[ModelProto]:
+def _to_int8(pair: Pair, exact: Detector, scenes: Sequence[Scene]) -> Pair:
     images = []
     for scene in scenes:
         bands = [scene.pixels[i] for i in exact.features.check(scene.bands, scene.units)]
@@ -51,15 +62,15 @@ def to_int8(
     levels = (features for image in images for _, features in exact.heads.levels(image))
     return [
         precision.to_int8(graph, ({INPUT: each[None]} for each in given))
-        for graph, given in ((trunk, images), (box_head, levels))
+        for graph, given in zip(pair, (images, levels), strict=True)
     ]
 
 
-def changed_boxes(exact: Detector, lowered: Detector, scenes: Sequence[Scene]) -> tuple[int, int]:
+def changed_boxes(exact: Detector, rounded: Detector, scenes: Sequence[Scene]) -> tuple[int, int]:
     """How many boxes are lost or gained, and how many the exact model finds."""
     changed = total = 0
     for scene in scenes:
-        before, after = (detector.predict(scene, scene.valid) for detector in (exact, lowered))
+        before, after = (detector.predict(scene, scene.valid) for detector in (exact, rounded))
         changed += len(before) + len(after) - 2 * _pairs(before, after)
         total += len(before)
     if not total:

@@ -22,7 +22,7 @@ from export.compiler import Compiled, Options
 from export.detectors import from_keras, lowering
 from export.detectors.settings import Detector as Settings
 from export.detectors.source import Source
-from export.networks import formats, graphs, lint, packing, precision
+from export.networks import formats, graphs, lint, packing
 from export.spec import Spec
 
 #: Six tiles cover a 5280×3956 frame, and ResNet-101 needs about 3 GB for one.
@@ -78,15 +78,7 @@ def compile(model: Any, spec: Spec, options: Options) -> Compiled:
         "max_difference": float(score_gaps.max()),
     }
     if options.precision != "fp32":
-        scenes = lowering.crops(exact, options)
-        if options.precision == "int8":
-            pair = measured = lowering.to_int8(
-                source.trunk, source.box_head, exact, scenes[: len(scenes) // 2]
-            )
-            scenes = scenes[len(scenes) // 2 :]
-        else:
-            pair = [precision.to_fp16(graph) for graph in pair]
-            measured = [precision.as_on_gpu(graph) for graph in pair]
+        pair, measured, scenes = lowering.lowered(pair, exact, options)
         entry["precision"] = options.precision
         lowered = loaded(measured, tolerance=np.finfo(np.float32).max)
         changed, total = lowering.changed_boxes(exact, lowered, scenes)
@@ -96,14 +88,7 @@ def compile(model: Any, spec: Spec, options: Options) -> Compiled:
         entry["tolerance"] += 3 * max(
             float(np.abs(got - reference[key]).max()) for key, got in lowered.heads.reproduced.items()
         )
-    if faults := [fault for graph in pair for fault in lint.tensorrt_faults(graph)]:
-        notes.append(f"TensorRT may refuse it; the devices cpu and cuda will not. {' '.join(faults)}")
-    return Compiled(
-        entry,
-        files_of(pair),
-        {"format": entry["framework"]},
-        check | {"tensorrt_faults": faults, "notes": notes},
-    )
+    return Compiled(entry, files_of(pair), {"format": entry["framework"]}, check | lint.findings(pair, notes))
 
 
 def _read(model: Any, spec: Spec, settings: Settings, options: Options) -> Source:

@@ -135,10 +135,9 @@ def _per_tile(source: Source, spec: Spec, options: Options) -> Form:
     grid = {"tile_px": kept.tolist(), "step_px": [max(round(side * (1 - overlap)), 1) for side in kept]}
     size = layout.shown(source.feed.sides)
     note = f"It runs on blended tiles of {size} that overlap by {overlap:.0%}, because {cause}."
-    hint = " If it was trained on another size, set tile_px." * (
-        settings.tile_px is None and source.feed.any_size
-    )
-    return Form({"kind": "blended", **common, **grid}, single, planes, expected, [note + hint])
+    if settings.tile_px is None and source.feed.any_size:
+        note += " If it was trained on another size, set tile_px."
+    return Form({"kind": "blended", **common, **grid}, single, planes, expected, [note])
 
 
 def _covers(lost: np.ndarray, free: reach.Freed | None, spec: Spec) -> str:
@@ -214,10 +213,8 @@ def _is_seamless(form: Form, free: reach.Freed, spec: Spec) -> bool:
             return False
         if whole.shape[2:] != tuple(side - 2 * form.entry["margin_px"] for side in shape):
             return False
-        if (
-            np.abs(_trimmed(whole, axis, step + edge) - _trimmed(tile, axis, edge)).max()
-            > spec.network.tolerance
-        ):
+        gaps = np.abs(_trimmed(whole, axis, step + edge) - _trimmed(tile, axis, edge))
+        if not gaps.max() <= spec.network.tolerance:
             return False
     return True
 

@@ -17,6 +17,8 @@ TILE_PX = 128
 
 _AXES = {"feature": 1, "row": 2, "column": 3}
 _MOVING = {"Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Slice", "Gather"}
+_KEEPING_AXES = {"Add", "Sub", "Mul", "Div", "Cast", "Identity", "Pad", "BatchNormalization"}
+_LINEAR = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Resize"}
 
 Dims = Sequence[int | None]
 
@@ -129,16 +131,7 @@ def _layout_of_first_conv(model: ModelProto) -> str | None:
                 return {1: "channels_first", 3: "channels_last"}.get(order[1])
             if node.op_type == "Transpose":
                 axes[node.output[0]] = [order[i] for i in graphs.attributes(node).get("perm", [3, 2, 1, 0])]
-            elif node.op_type in (
-                "Add",
-                "Sub",
-                "Mul",
-                "Div",
-                "Cast",
-                "Identity",
-                "Pad",
-                "BatchNormalization",
-            ):
+            elif node.op_type in _KEEPING_AXES:
                 axes[node.output[0]] = order
     return None
 
@@ -259,11 +252,7 @@ def _are_logits(planes: np.ndarray, last: str, stated: str | None) -> bool:
         return False
     if stated == "probabilities" and not bounded:
         raise InputError("The spec says that the output is probabilities, but it goes outside 0 to 1.")
-    if (
-        stated is None
-        and bounded
-        and last not in ("Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Resize")
-    ):
+    if stated is None and bounded and last not in _LINEAR:
         raise InputError(
             "The network's outputs could be logits or probabilities. Say which, as `output:` under "
             "`network:` in the spec."

@@ -1,6 +1,6 @@
 """Checking a graph against the limits of TensorRT 10, which cannot parse one without a GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from onnx import ModelProto, NodeProto, TensorProto
 
@@ -21,6 +21,13 @@ _TYPES: dict[int, str] = {
     TensorProto.DOUBLE: "It holds float64, which TensorRT narrows to float32.",
     TensorProto.UINT8: "It holds uint8, which TensorRT takes only as an input or an output.",
 }
+
+
+def findings(models: Iterable[ModelProto], notes: list[str]) -> dict[str, list[str]]:
+    """For a bundle's `check`: its graphs' faults, and the notes for the user, with one on those."""
+    faults = list(dict.fromkeys(fault for model in models for fault in tensorrt_faults(model)))
+    warning = f"TensorRT may refuse it; the devices cpu and cuda will not. {' '.join(faults)}"
+    return {"tensorrt_faults": faults, "notes": [*notes, warning] if faults else notes}
 
 
 def tensorrt_faults(model: ModelProto) -> list[str]:

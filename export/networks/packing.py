@@ -70,15 +70,13 @@ def pack(form: Form, got: np.ndarray, format: str, against: str, spec: Spec, opt
         tolerance = 3 * float(np.abs(measured.run(reference["inputs"]) - reference["outputs"]).mean()) + 1e-3
         check |= change
         notes.append(report(options, change["changed_percent"], f"{change['compared_pixels']:,} pixels"))
-    if faults := lint.tensorrt_faults(graph):
-        notes.append(f"TensorRT may refuse it; the devices cpu and cuda will not. {' '.join(faults)}")
     files = {"graph": f"{options.folder}/graph.onnx", "reference": f"{options.folder}/reference"}
     common = {"features": spec.features.formulas, "window": spec.window, "fill": spec.fill or 0.0}
     return Compiled(
         form.entry | common | files | {"precision": options.precision, "tolerance": tolerance},
         {files["graph"]: graph.SerializeToString(), **packed(files["reference"], reference)},
         {"format": format},
-        check | {"tensorrt_faults": faults, "notes": notes},
+        check | lint.findings([graph], notes),
     )
 
 
@@ -123,19 +121,14 @@ def _lowered(form: Form, spec: Spec, options: Options) -> tuple[ModelProto, Form
             )
         changed += int(((before.argmax(axis=1) != after.argmax(axis=1)) & valid).sum())
         compared += int(valid.sum())
-    return (
-        lowered,
-        twin,
-        {"changed_percent": 100 * changed / compared, "compared_pixels": compared},
-    )
+    return lowered, twin, {"changed_percent": 100 * changed / compared, "compared_pixels": compared}
 
 
 def _sample(scene: Scene, form: Form, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     """The graph's input for a scene, and which of its outputs are for pixels with data."""
     if form.inputs.ndim == 2:
         rows, columns = (places[:: max(spec.window**2 // 9, 1)] for places in scene.valid.nonzero())
-        return filled(spec.features.windows(scene, spec.window, rows, columns), spec), np.ones(
-            len(rows), bool
-        )
+        windows = spec.features.windows(scene, spec.window, rows, columns)
+        return filled(windows, spec), np.ones(len(rows), bool)
     inside = slice(form.entry["margin_px"], -form.entry["margin_px"] or None)
     return filled(spec.features.compute(scene), spec)[None], scene.valid[inside, inside]

@@ -224,17 +224,9 @@ class Rewriter(ABC):
             every = np.arange(view.map.shape[0])
             if channels.shape[-1] != len(every) or (channels != every).any() or np.ptp(places, axis=-1).any():
                 return None
-            if op == "Softmax":
-                return View(self._softmax(view.map), view.at)
             return View(self._add(op, [view.map], view.map, {"axis": 1}), view.at)
 
         return self._first_way(attempt, [given])
-
-    def _softmax(self, logits: Map) -> Map:
-        """Spelt out, since ONNX Runtime's own operator goes pixel by pixel and takes four times as long."""
-        add, channels = self._new.add, np.array([1])
-        powers = add("Exp", add("Sub", logits.name, add("ReduceMax", logits.name, channels)))
-        return replace(logits, name=add("Div", powers, add("ReduceSum", powers, channels)))
 
 
 def _joint(maps: Sequence[Map], channels: int) -> Map | None:

@@ -55,10 +55,9 @@ def _compile_layers(estimator: Any, last: Any, order: np.ndarray, spec: Spec, op
     values = graph.scaled(estimator, "x")
     if isinstance(last, linear_model.LogisticRegression):
         values = graph.affine(values, last.coef_.T, last.intercept_)
-    for i, layer in enumerate(
-        zip(getattr(last, "coefs_", ()), getattr(last, "intercepts_", ()), strict=True)
-    ):
-        values = graph.affine(graph.add(_ACTIVATIONS[last.activation], values) if i else values, *layer)
+    else:
+        for i, layer in enumerate(zip(last.coefs_, last.intercepts_, strict=True)):
+            values = graph.affine(graph.add(_ACTIVATIONS[last.activation], values) if i else values, *layer)
     values = graph.affine(values, np.array([[0, 1]]), 0) if len(order) == 2 else values
     values = graph.add("Gather", graph.add("Softmax", values, axis=1), order, axis=1)
     shape = (None, estimator.n_features_in_)
@@ -78,10 +77,8 @@ def _compile_machine(estimator: Any, last: Any, order: np.ndarray, spec: Spec, o
         raise InputError("A support vector machine needs its full precision. Leave out --precision.")
     graph = _Graph(np.float64)
     given = graph.add("Cast", graph.add("Gather", INPUT, spec.input_order, axis=1), to=TensorProto.DOUBLE)
-    calibrated, coupled = (
-        isinstance(last, calibration.CalibratedClassifierCV),
-        np.size(getattr(last, "_probA", ())),
-    )
+    calibrated = isinstance(last, calibration.CalibratedClassifierCV)
+    coupled = np.size(getattr(last, "_probA", ())) > 0  # trained with probability=True
     if calibrated:
         result = graph.add("Gather", graph.calibrated(last, graph.scaled(estimator, given)), order, axis=1)
     else:

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 from edge.errors import InputError
+from edge.model import load_model
 from edge.model.detection import merge, tiles
 from edge.scene import Units
+from tests.networks.conftest import engine_folder, tensorrt  # noqa: F401
 
 
 def assert_one_each(found, centres, within_px=0.01):
@@ -141,3 +143,10 @@ def test_a_plant_wider_than_the_overlap_is_mended_and_its_neighbours_are_not():
     )
     remain = merge.rejoin(boxes, np.zeros(4), np.array([west, east, west, east]), whole)
     assert boxes[remain].tolist() == [[100, 100, 950, 505], [450, 300, 560, 420], [400, 480, 800, 800]]
+
+
+def test_every_tile_and_level_lies_within_the_engines_profiles(finder, field, tensorrt):  # noqa: F811
+    on_cpu, scene = finder(tile_px=256, overlap_px=128), field(300, 410)[0]
+    found = load_model(on_cpu.path, "tensorrt").predict(scene)
+    assert tensorrt.builds == 2 and len(found) > 50
+    np.testing.assert_allclose(found.boxes_px, on_cpu.predict(scene).boxes_px, atol=0.01)

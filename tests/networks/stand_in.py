@@ -111,19 +111,11 @@ class Runtime(_Recorded):
 
 
 class ICudaEngine(_Recorded):
-    num_io_tensors = 2
-
     def __init__(self, plan):
         self._session = onnxruntime.InferenceSession(plan[64:])
-        self._ends = [*self._session.get_inputs(), *self._session.get_outputs()]
-        self._bounds = np.frombuffer(plan, np.int32, 2 * len(self._ends[0].shape)).reshape(2, -1)
-
-    def get_tensor_name(self, index):
-        return self._ends[index].name
-
-    def get_tensor_mode(self, name):
-        used["TensorIOMode.OUTPUT"] = None
-        return "input" if name == self._ends[0].name else tensorrt.TensorIOMode.OUTPUT
+        self._bounds = np.frombuffer(plan, np.int32, 2 * len(self._session.get_inputs()[0].shape)).reshape(
+            2, -1
+        )
 
     def get_tensor_dtype(self, name):
         used["nptype"] = None
@@ -182,7 +174,6 @@ tensorrt = _Module(
     **{kind.__name__: kind for kind in (Builder, Dims, Logger, OnnxParser, Runtime)},
     BuilderFlag=IntEnum("BuilderFlag", ["TF32"]),
     NetworkDefinitionCreationFlag=IntEnum("NetworkDefinitionCreationFlag", ["STRONGLY_TYPED"]),
-    TensorIOMode=IntEnum("TensorIOMode", ["OUTPUT"]),
     nptype=lambda kind: kind,
     __version__="10.3.0",
     # What tests turn and read.

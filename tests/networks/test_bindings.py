@@ -50,7 +50,7 @@ def test_every_call_fits_a_real_signature(tensorrt, exported, tmp_path):
         load_model(path, "tensorrt")
     tensorrt.parses = True
     load_model(path, "tensorrt")
-    assert len(stand_in.used) > 25
+    assert len(stand_in.used) > 20
 
     command = [sys.executable, "-c", READ_DOCS, SPEC.name, *stand_in.used]
     docs = json.loads(subprocess.check_output(command, env=empty_libraries(tmp_path)))

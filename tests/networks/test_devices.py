@@ -47,7 +47,7 @@ def test_auto_says_what_it_chose_and_why(no_driver, cnn, caplog):
 
 @pytest.mark.parametrize("device", ["cuda", "tensorrt"])
 def test_a_named_device_that_is_missing_is_an_error_for_networks_and_trees(no_driver, cnn, device):
-    for model in (cnn.path, "vegetation"):
+    for model in (cnn.path, "paddock"):
         with pytest.raises(MachineError, match=f"The device {device} is missing"):
             load_model(model, device)
 
@@ -58,16 +58,18 @@ def test_an_unknown_device_is_refused():
 
 
 def test_trees_say_that_they_stay_on_the_cpu(tensorrt, caplog):
-    load_model("vegetation", "tensorrt")
+    load_model("paddock", "tensorrt")
     assert "run on the CPU" in caplog.text
 
 
 @pytest.mark.skipif("CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="CUDA may start")
 @pytest.mark.filterwarnings("ignore:Specified provider")
-def test_onnx_runtimes_own_fall_to_the_cpu_is_caught(tensorrt, monkeypatch, cnn):
+def test_onnx_runtimes_own_fall_to_the_cpu_is_caught(tensorrt, monkeypatch, cnn, capsys):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load libcudnn"))
     with pytest.raises(MachineError, match="could not start CUDA"):
         load_model(cnn.path, "cuda")
+    assert "libcudnn" in capsys.readouterr().err
 
 
 def test_auto_uses_tensorrt_only_once_it_is_prepared(tensorrt, cnn, swath):

@@ -1,7 +1,9 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import onnxruntime
 
 from edge import threads as cores
 from edge.errors import InputError, MachineError
-from edge.runtime.networks import int8
+from edge.runtime.networks import respelling
 from edge.runtime.networks.runner import Arrays, Runner
 
 NAME = f"ONNX Runtime {onnxruntime.__version__}"
@@ -49,23 +51,24 @@ class Session(Runner):
         options.enable_mem_pattern = False
         providers: list[Any] = ["CPUExecutionProvider"]
         if device == "cuda":
-            if hasattr(onnxruntime, "preload_dlls"):
+            with redirect_stdout(sys.stderr):  # it prints, and standard output may be JSON
                 onnxruntime.preload_dlls()
             # TF32 would round FP32 to 10 bits, and an exhaustive search would stall each new tile shape.
             providers.insert(0, (_CUDA, {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}))
         with self._translated("load"):
-            if device == "cpu" and b"QuantizeLinear" in graph:
-                graph = int8.for_cpu(graph)
+            graph = respelling.for_cpu(graph) if device == "cpu" else graph
             self._session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=False)
         if device == "cuda" and _CUDA not in self._session.get_providers():
             raise MachineError("ONNX Runtime could not start CUDA. Check the driver, CUDA and cuDNN.")
         self._session.disable_fallback()
+        # Tiles are sized to fill a GPU's memory, so callers take turns at one.
+        self._turn = threading.Lock() if device == "cuda" else nullcontext()
         #: Each one's `name`, `type` and `shape`.
         self.outputs = self._session.get_outputs()
         self._names = [output.name for output in self.outputs]
 
     def _compute(self, inputs: Arrays) -> dict[str, np.ndarray]:
-        with self._translated("run"):
+        with self._turn, self._translated("run"):
             return dict(zip(self._names, self._session.run(None, inputs), strict=True))
 
     @contextmanager

@@ -27,7 +27,7 @@ class Runner(ABC):
     reason = "It was asked for."
 
     def run(self, inputs: Arrays) -> dict[str, np.ndarray]:
-        """The graph's outputs by name."""
+        """The graph's outputs by name, in its own order."""
         return self._compute({name: np.ascontiguousarray(array) for name, array in inputs.items()})
 
     def describe(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from edge.errors import MachineError
 from edge.runtime.networks import engines, gpu
+from edge.runtime.networks.messages import ModelProto
 from edge.runtime.networks.runner import Arrays, Proof, Runner, Sizes
 
 log = logging.getLogger(__name__)
@@ -41,9 +42,10 @@ def open_engine(graph: bytes, sizes: Mapping[str, Sizes], prove: Proof, may_buil
     """The graph's engine, from the cache or newly built. Only one that passes `prove` is kept."""
     tensorrt, _ = libraries()
     path = engines.path_for(graph, sizes, tensorrt.__version__, gpu.find())
+    outputs = [value.name for value in ModelProto.FromString(graph).graph.output]
     if cached := engines.read(path):
         try:
-            prove(runner := Engine(cached))
+            prove(runner := Engine(cached, outputs))
             return runner
         except MachineError:
             if not may_build:
@@ -52,7 +54,7 @@ def open_engine(graph: bytes, sizes: Mapping[str, Sizes], prove: Proof, may_buil
         raise MachineError("No engine has been built for this model here; `swath prepare MODEL` builds it.")
     log.info("Building a TensorRT engine. This can take minutes, once for each model.")
     plan = _build(graph, sizes)
-    prove(runner := Engine(plan))
+    prove(runner := Engine(plan, outputs))
     engines.write(path, plan)
     return runner
 
@@ -62,7 +64,7 @@ class Engine(Runner):
 
     device = "tensorrt"
 
-    def __init__(self, plan: bytes) -> None:
+    def __init__(self, plan: bytes, outputs: list[str]) -> None:
         tensorrt, self._cupy = libraries()
         self.label = f"TensorRT {tensorrt.__version__}"
         self._runtime = _made(tensorrt.Runtime, _logger(tensorrt))
@@ -70,11 +72,8 @@ class Engine(Runner):
         self._context = None if engine is None else engine.create_execution_context()
         if self._context is None:
             raise MachineError(f"{self.label} cannot load the engine. Is the GPU's memory full?")
-        self._outputs = {
-            name: tensorrt.nptype(engine.get_tensor_dtype(name))
-            for name in map(engine.get_tensor_name, range(engine.num_io_tensors))
-            if engine.get_tensor_mode(name) == tensorrt.TensorIOMode.OUTPUT
-        }
+        # In the graph's order, which an engine does not promise to keep.
+        self._outputs = {name: tensorrt.nptype(engine.get_tensor_dtype(name)) for name in outputs}
         self._stream = self._cupy.cuda.Stream(non_blocking=True)
         self._turn = threading.Lock()
 
