@@ -3,14 +3,14 @@ BIN := .venv/bin
 
 .PHONY: demo test test-frameworks lint
 
-demo: .venv/.product
+demo: .venv/.product .venv/.kernels
 	$(BIN)/swath demo
 
-test: .venv/.test proto/examples/node/node_modules
+test: .venv/.test .venv/.kernels proto/examples/node/node_modules
 	$(BIN)/pytest -n 2 --ignore tests/frameworks
 
 # These need PyTorch and Keras, which are a download of several gigabytes.
-test-frameworks: .venv/.frameworks
+test-frameworks: .venv/.frameworks .venv/.kernels
 	$(BIN)/pytest -n 2 tests/frameworks
 
 lint: .venv/.test
@@ -22,6 +22,11 @@ lint: .venv/.test
 # Without Node.js, the example client's test is skipped.
 proto/examples/node/node_modules: proto/examples/node/package.json
 	if command -v npm; then cd proto/examples/node && npm install --no-audit --no-fund --ignore-scripts; fi
+
+# Numba compiles a kernel again when its own file changes, but not when a step that it calls does.
+.venv/.kernels: $(shell grep -rlE 'numba|edge\.vectors' edge --include '*.py') | $(BIN)/pip
+	find edge -name '*.nb[ic]' -delete
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
