@@ -60,7 +60,7 @@ def api(reader, printed):
 
 def architecture(reader, printed):
     assert len(list(Path("simulated").rglob("*.tif"))) == 7 * 6
-    assert reader.variables["classes"].shape == reader.variables["nir"].shape
+    assert reader.variables["classes"].shape == reader.variables["green"].shape
     assert len(reader.variables["weeds"]) > 10
 
 
