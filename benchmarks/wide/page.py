@@ -1,6 +1,7 @@
 """The map page in Chromium: on a flight of 2,000 frames and 10,000 plants, and on `wide.products`' maps.
 
 The flight's map is built once, by the daemon's own map code, from drawn frames and their true boxes.
+Their poses are exact, and registration is turned off: this is no test of how well frames are placed.
 Chromium must be on PATH. It draws in software, on the same cores as the server.
 """
 
@@ -17,6 +18,7 @@ from itertools import cycle, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import cv2
@@ -25,6 +27,7 @@ import numpy as np
 from benchmarks.rows import CACHE, SWATH, Row, timed
 from benchmarks.wide.products import SITES, exports
 from edge.bands import RGB
+from edge.geo import ties
 from edge.geo.fix import Locator
 from edge.model import load_model
 from edge.place import Attitude, Lens, Pose
@@ -103,8 +106,9 @@ class Field:
         found = Detections(
             MODEL.classes, np.float32(boxes), np.zeros(len(boxes), np.uint8), np.float32(scores)
         )
-        atlas.place(str(number), MODEL, located := Located.by(Locator(), scene))
-        atlas.fill(str(number), located.scene, found)
+        with patch.multiple(ties, tie=lambda *_: None, tie_by_blobs=lambda *_: None):
+            atlas.place(str(number), MODEL, located := Located.by(Locator(), scene))
+            atlas.fill(str(number), located.scene, found)
         atlas.note(Outcome("flight", str(number), Status.DONE))
 
     def mapped(self) -> Path:
@@ -230,4 +234,5 @@ def rows(data: Path) -> Iterator[Row]:
             for site in SITES:
                 yield from _used(page, site.title, site.mapped(), list)
         plants = sum(SurveyMap(flight).summary()["counts"].values())
+        assert abs(plants - PLANTS) < PLANTS / 50, plants
         yield from exports(FLIGHT, flight, plants, Path(scratch))

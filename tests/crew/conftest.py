@@ -39,7 +39,7 @@ class Site:
     def judge(self, number, verdict):
         from edge.survey.review import finds, finished, verdicts
 
-        with finished.opened(self.folder) as survey:
+        with finished.opened(self.folder, pictures=False) as survey:
             x, y = survey.plane.metres(np.array([self.degrees(*WEEDS[number][:2])]))[0]
             verdicts.give(survey, survey.finds.at(x, y), finds.VERDICTS.index(verdict))
 

@@ -42,6 +42,12 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=flags), expect
 
 
+@pytest.fixture(autouse=True)
+def equal_priority(monkeypatch):
+    """Or else the page would wait on every other test that is running."""
+    monkeypatch.setattr(hosting, "_NICENESS", 0)
+
+
 @contextmanager
 def tab(browser, url, **device):
     """Yield a page that must raise no error, and ask nothing of any other address."""

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import socket
 import ssl
 import subprocess
@@ -47,9 +48,13 @@ def started(*arguments):
 
 
 @pytest.fixture(scope="module")
-def viewed(original):
-    with started("view", original, "--listen", "127.0.0.1:0") as (_, ready):
-        yield ready["page"], original / "map" / "verdicts.json"
+def viewed(original, tmp_path_factory):
+    """A page on a folder with a survey, and a newer one that cannot be read."""
+    root = shutil.copytree(original, tmp_path_factory.mktemp("viewed") / "site")
+    (root / "newest").mkdir()
+    (root / "newest" / "summary.json").write_text("{")
+    with started("view", root, "--listen", "127.0.0.1:0") as (_, ready):
+        yield ready["page"], root / "map" / "verdicts.json"
 
 
 @pytest.mark.parametrize(
@@ -140,13 +145,7 @@ def test_the_headline_goes_by_what_the_map_lacks(status, sketched, topic, level)
     assert (headline.topic, headline.level) == (topic, level)
 
 
-def test_an_unreadable_survey_is_named_and_the_others_are_still_offered(site):
-    (site.folder.parent / "newest").mkdir()
-    (site.folder.parent / "newest" / "summary.json").write_text("{")
-    with (
-        hosting.listening("127.0.0.1:0", None) as listener,
-        hosting.beside(hosting.Page(site.folder.parent), listener) as url,
-    ):
-        state, other = (json.loads(ask(url, "/api/state", survey=key)[1]) for key in ("", "map"))
+def test_an_unreadable_survey_is_named_and_the_others_are_still_offered(viewed):
+    state, other = (json.loads(ask(viewed[0], "/api/state", survey=key)[1]) for key in ("", "map"))
     assert "summary.json" in state["fault"] and [key for key, _ in state["surveys"]] == ["map", "newest"]
-    assert other["survey"]["tally"][0]["found"] == len(site.weeds)
+    assert other["survey"]["tally"][0]["found"] == 5

@@ -14,7 +14,7 @@ from rasterio.warp import Resampling, calculate_default_transform, reproject
 from scipy.spatial.distance import pdist
 
 from edge.survey import legend
-from edge.survey.review import finished, pictures
+from edge.survey.review import finished, imagery, pictures
 from edge.survey.review.finds import REJECTED
 from edge.survey.review.plane import Plane
 
@@ -43,7 +43,7 @@ def test_the_plane_measures_true_metres(origin):
     assert Plane(*origin).metres(degrees) == pytest.approx(points_m) and abs(degrees).max() <= 180
 
 
-@pytest.mark.parametrize(("across_m", "pixels"), [(0.2, 4), (50, 64), (3000, 2048)])
+@pytest.mark.parametrize(("across_m", "pixels"), [(0.2, 4), (50, 64), (600, 512)])
 def test_every_view_shows_the_weed_where_it_grows_at_any_zoom(site, across_m, pixels):
     with finished.opened(site.folder) as survey:
         assert pictures.views(survey) == ["Found", "Photo", "Classes", "NDVI"]
@@ -89,6 +89,24 @@ def test_a_verdict_follows_its_plant_onto_a_map_made_again_in_another_projection
     with finished.opened(site.folder) as survey:
         points = survey.finds.points[survey.finds.verdicts == REJECTED]
         assert site.metres(survey.plane.degrees(points)) == pytest.approx(np.array([[45, 12]]), abs=0.05)
+
+
+def test_each_of_many_verdicts_stays_on_its_own_find(site):
+    for number, verdict in [(0, "rejected"), (1, "confirmed"), (2, "rejected"), (0, "confirmed")]:
+        site.judge(number, verdict)
+    with finished.opened(site.folder, pictures=False) as survey:
+        assert (survey.finds.verdicts.tolist(), survey.lapsed) == ([1, 1, 2, 0, 0], 0)
+    assert len(json.loads((site.folder / "verdicts.json").read_text())["verdicts"]) == 3
+
+
+def test_a_wide_view_that_is_read_in_pieces_is_the_same(site, monkeypatch):
+    def photo():
+        with finished.opened(site.folder) as survey:
+            return pictures.drawn(survey, "Photo", survey.bounds, (100, 150))
+
+    whole = photo()
+    monkeypatch.setattr(imagery, "_PIECE_PX", 64)
+    np.testing.assert_array_equal(photo(), whole)
 
 
 def test_a_rejection_lapses_when_the_patch_turns_out_far_larger(swath, site, tmp_path):

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 
 from edge.errors import InputError
@@ -70,7 +71,8 @@ def serve(page: Page, listener: socket.socket) -> None:
 @contextmanager
 def beside(page: Page, listener: socket.socket) -> Iterator[str]:
     """Serve from another process, which shares no lock with this one and yields the processor to it."""
-    process = multiprocessing.get_context("spawn").Process(target=_child, args=(page, listener), daemon=True)
+    spawning = multiprocessing.get_context("spawn")
+    process = spawning.Process(target=_child, args=(page, listener, _NICENESS), daemon=True)
     with _environment(_ONE_THREAD):
         process.start()
     try:
@@ -93,11 +95,14 @@ def _environment(changes: dict[str, str]) -> Iterator[None]:
         os.environ |= before
 
 
-def _child(page: Page, listener: socket.socket) -> None:
+def _child(page: Page, listener: socket.socket, niceness: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(_NICENESS)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    # At the lower priority, loading would take a quarter of a minute beside a busy daemon.
+    import_module("edge.service.page.routes")
+    import_module("edge.survey.review.live")
+    if hasattr(os, "nice"):
+        os.nice(niceness)
     serve(page, listener)
 
 
