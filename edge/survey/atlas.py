@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from edge.errors import InputError, MachineError
 from edge.geo.fix import Fix
+from edge.place import Lens
 from edge.results import Result
 from edge.scene import Scene
 from edge.survey import outputs
@@ -41,11 +43,9 @@ class UnsavedError(MachineError):
     """The disk did not take a change to the map. The frame is sound, and must be given again."""
 
 
-def warm_up_maps() -> type["Survey"]:
-    """Load the kernels that maps are built with, which a lone frame has no use for."""
-    from edge.survey.map.survey import Survey
-
-    return Survey
+def warm_up_maps() -> None:
+    """Load the kernels that maps are built with. They are not loaded sooner, as a lone frame needs none."""
+    import_module("edge.survey.map.survey")
 
 
 class Atlas:
@@ -87,20 +87,10 @@ class Atlas:
             # The daemon may have come back with another model since it sketched this frame.
             if (earlier := self._holding(frame_id)) and earlier.model.sha256 != model.sha256:
                 earlier.withdraw(frame_id)
-            survey = self._holding(frame_id) or next(
-                (s for s in self._surveys if _suits(s, model, located)), None
-            )
-            if not survey:
-                if len(self._surveys) >= MAX_MAPS:
-                    return Placement(f"It fits none of this flight's {MAX_MAPS} maps. Start another flight.")
-                if len(self._stores) == len(self._surveys):
-                    (home := self.folder / f"{reading.FURTHER}{len(self._stores) + 1}").mkdir(exist_ok=True)
-                    self._stores.append(Store(home / MAP, writes=True))
-                survey = warm_up_maps().begin(
-                    self._stores[-1], self._flight, model, fix, lens, self._min_patch_px
-                )
-                self._surveys.append(survey)
-            return survey.place(frame_id, fix, lens, located.scene)
+            suitable = (each for each in self._surveys if _suits(each, model, fix, lens))
+            if survey := self._holding(frame_id) or next(suitable, None) or self._begun(model, fix, lens):
+                return survey.place(frame_id, fix, lens, located.scene)
+            return Placement(f"It fits none of this flight's {MAX_MAPS} maps. Start another flight.")
 
         return self._safely(place, self.damaged)
 
@@ -127,19 +117,11 @@ class Atlas:
 
         def note() -> None:
             survey = self._holding(outcome.frame_id)
-            if survey and outcome.status is not Status.DONE:
-                survey.withdraw(outcome.frame_id)
-            store, problem = (
-                survey.store if survey else self._stores[0],
-                outcome.placement.problem if outcome.placement else "",
-            )
-            row = (
-                outcome.frame_id,
-                outcome.status.value,
-                outcome.message or problem,
-                bool(survey),
-                outcome.is_lesson,
-            )
+            if outcome.status is not Status.DONE:
+                self._withdraw(outcome.frame_id)
+            store = survey.store if survey else self._stores[0]
+            message = outcome.message or (outcome.placement.problem if outcome.placement else "")
+            row = outcome.frame_id, outcome.status.value, message, bool(survey), outcome.is_lesson
             with store.change():
                 store.all("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)", *row)
 
@@ -154,7 +136,7 @@ class Atlas:
         """Bring the maps up to date with new ground, and say whether other drawing is left."""
         if not self._stores:
             return False
-        return self._safely(lambda: any([survey.draw(spare_tiles) for survey in self._surveys]), False)  # noqa: C419
+        return self._safely(lambda: sum(survey.draw(spare_tiles) for survey in self._surveys) > 0, False)
 
     def settle(self) -> Iterator[None]:
         """Settle every map, a short step at a time."""
@@ -191,38 +173,53 @@ class Atlas:
     def _holding(self, frame_id: str) -> "Survey | None":
         return next((survey for survey in self._surveys if frame_id in survey.layout.numbers), None)
 
+    def _begun(self, model: ModelInfo, fix: Fix, lens: Lens) -> "Survey | None":
+        """A further map, if there is room for one."""
+        from edge.survey.map.survey import Survey
+
+        if len(self._surveys) >= MAX_MAPS:
+            return None
+        if len(self._stores) == len(self._surveys):
+            (home := self.folder / f"{reading.FURTHER}{len(self._stores) + 1}").mkdir(exist_ok=True)
+            self._stores.append(Store(home / MAP, writes=True))
+        self._surveys.append(
+            Survey.begin(self._stores[-1], self._flight, model, fix, lens, self._min_patch_px)
+        )
+        return self._surveys[-1]
+
+    def _open(self) -> None:
+        for home in reading.homes(self.folder):
+            self._stores.append(store := Store(home / MAP, writes=True))
+            if store.fact("sheet"):
+                from edge.survey.map.survey import Survey
+
+                self._surveys.append(Survey(store))
+
     def _safely(self, change: Callable[[], T], otherwise: T) -> T:
         """Make a change. Whatever is wrong with a map, its frames must still get their own results."""
         while True:
             try:
                 if not self._stores:
-                    for home in reading.homes(self.folder):
-                        self._stores.append(Store(home / MAP, writes=True))
-                    self._surveys = [warm_up_maps()(store) for store in self._stores if store.fact("sheet")]
+                    self._open()
                 return change()
             except (OSError, sqlite3.OperationalError) as error:
                 # The file has gone back to its last sound state, and what is in memory must follow it.
                 self.close()
-                if not self._endure(
-                    fault := UnsavedError(f"The map in {self.folder} cannot be kept: {error}.")
-                ):
+                fault = UnsavedError(f"The map in {self.folder} cannot be kept: {error}.")
+                if not self._endure(fault):
                     raise fault from error
             except Exception as error:
                 self.close()
-                _log.error(
-                    "The map in %s failed: %s", self.folder, error, exc_info=not isinstance(error, InputError)
-                )
+                is_bug = not isinstance(error, InputError)
+                _log.error("The map in %s failed: %s", self.folder, error, exc_info=is_bug)
                 return otherwise
 
 
-def _suits(survey: "Survey", model: ModelInfo, located: Located) -> bool:
-    assert located.fix and located.scene.lens
+def _suits(survey: "Survey", model: ModelInfo, fix: Fix, lens: Lens) -> bool:
     if survey.model.sha256 != model.sha256 or not len(survey.layout):
         return survey.model.sha256 == model.sha256
-    scale = located.fix.height_m / located.scene.lens.focal_px[0] / survey.painter.sheet.gsd_m
+    gsd_m, (apart_m, span_m) = survey.painter.sheet.gsd_m, survey.layout.reach_m(fix)
     # A map's first few frames may be of the climb, and it takes its scale from the later ones.
-    is_alike = scale < _SCALE_APART or (len(survey.layout) < 20 and scale < 3 * _SCALE_APART)
-    apart_m, span_m = survey.layout.reach_m(located.fix)
-    span_px = span_m / survey.painter.sheet.gsd_m
-    fits = span_px.max() < MAX_SIDE_PX and span_px.prod() < MAX_PIXELS
-    return bool(is_alike and fits and apart_m < max(SITE_APART_M, 5 * located.fix.height_m))
+    is_alike = fix.height_m / lens.focal_px[0] / gsd_m < _SCALE_APART * (3 if len(survey.layout) < 20 else 1)
+    fits = span_m.max() / gsd_m < MAX_SIDE_PX and span_m.prod() / gsd_m**2 < MAX_PIXELS
+    return bool(is_alike and fits and apart_m < max(SITE_APART_M, 5 * fix.height_m))

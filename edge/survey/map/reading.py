@@ -1,6 +1,7 @@
 """Reading a map, live or finished, from any thread or process. Nothing here waits on the map's builder."""
 
 import sqlite3
+import statistics
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -149,11 +150,8 @@ class SurveyMap:
             window = (slice(each.start, each.stop, step) for each in (rows, columns))
             pixels = tiles.read(store, layer, *window) if layer != "ndvi" or store.fact("has_ndvi") else None
         pixels = blocks.blank(height, width, len(blocks.LAYERS[layer])) if pixels is None else pixels
-        return (
-            cv2.merge(list(blocks.layer(pixels, layer)))
-            if layer == "colour"
-            else blocks.layer(pixels, layer)[0]
-        )
+        planes = blocks.layer(pixels, layer)
+        return cv2.merge(list(planes)) if layer == "colour" else planes[0]
 
     def changed(self, since_version: int = 0) -> np.ndarray:
         """The left, top, right and bottom of each tile that has changed."""
@@ -168,47 +166,31 @@ class SurveyMap:
             zone, names = own.zone, store.fact("model")["classes"]
         found = found if since_version else found[~found["is_gone"]]
         found = found[np.argsort(found["id"])]
-        corners_m = found["box_m"][:, [0, 1, 2, 1, 2, 3, 0, 3, 0, 1]].reshape(-1, 2)
-        outlines, places = (
-            zone.degrees(corners_m).reshape(-1, 5, 2).tolist(),
-            zone.degrees(found["place_m"]).tolist(),
+        columns = (
+            found["id"].tolist(),
+            [names[kind] for kind in found["kind"].tolist()],
+            found["score"].tolist(),
+            *zone.degrees(found["place_m"]).T.tolist(),
+            *(found[name].tolist() for name in ("area_m2", "error_m", "sightings")),
+            _rings(zone, found["box_m"][:, [[0, 1], [2, 1], [2, 3], [0, 3]]]),
+            found["is_gone"].tolist(),
         )
-        rows = found[["id", "kind", "score", "area_m2", "error_m", "sightings", "is_gone"]].tolist()
-        return [
-            Plant(
-                number,
-                names[kind],
-                score,
-                place[0],
-                place[1],
-                area_m2,
-                error_m,
-                sightings,
-                list(map(tuple, ring)),
-                bool(gone),
-            )
-            for (number, kind, score, area_m2, error_m, sightings, gone), place, ring in zip(
-                rows, places, outlines, strict=True
-            )
-        ]
+        return list(map(Plant, *columns))
 
     def track(self, since_version: int = 0) -> list[Viewed]:
         """The frames in the order they came, or those that have come or moved since a version."""
-        query = f"SELECT about, stance, error_m, state FROM frames WHERE version > ? AND {HAS_RESULTS}"
+        query = "SELECT about, stance, error_m, state = 'whole' FROM frames INDEXED BY frames_by_version"
         with self.frozen() as own, own.opened() as store:
-            zone, rows = own.zone, store.all(f"{query} ORDER BY number", since_version)
-        found: list[Any] = [(SNAP.validate_json(about), *rest) for about, *rest in rows]
-        found = [row for row in found if row[0].fix.yaw_rad is not None]
-        stances = np.array([np.frombuffer(row[1]) for row in found]).reshape(-1, 8)
-        hulls = np.array([(*row[0].hull, row[0].hull[0]) for row in found]).reshape(-1, 9, 2)
-        outlines = (
-            zone.degrees(carried(onto_ground(stances), hulls).reshape(-1, 2)).reshape(-1, 9, 2).tolist()
-        )
+            zone = own.zone
+            rows = store.all(f"{query} WHERE version > ? AND {HAS_RESULTS} ORDER BY number", since_version)
+        snaps = [SNAP.validate_json(row[0]) for row in rows]
+        stances = np.frombuffer(b"".join(row[1] for row in rows)).reshape(-1, 8)
+        hulls_m = carried(onto_ground(stances), np.reshape([snap.hull for snap in snaps], (-1, 8, 2)))
+        places = zone.degrees(stances[:, :2]).tolist()
         return [
-            Viewed(snap.id, place[0], place[1], error_m, list(map(tuple, ring)), state == "whole")
-            for (snap, _, error_m, state), place, ring in zip(
-                found, zone.degrees(stances[:, :2]).tolist(), outlines, strict=True
-            )
+            Viewed(snap.id, place[0], place[1], row[2], ring, bool(row[3]))
+            for snap, row, place, ring in zip(snaps, rows, places, _rings(zone, hulls_m), strict=True)
+            if snap.fix.yaw_rad is not None
         ]
 
     def gaps(self) -> list[shapely.Polygon]:
@@ -221,10 +203,10 @@ class SurveyMap:
         with self.opened() as store:
             model, gsd_m = store.fact("model"), store.fact("sheet")[2] / store.fact("stretch")
             names, is_detector = model["classes"], model["task"] == "detect"
-            pixels, sources = np.array(store.fact("pixels", [0] * len(names))), store.fact("sources", {})
-            frames = store.all(f"SELECT error_m, height_m, ties, state FROM frames WHERE {HAS_RESULTS}")
-            heights_m = [row[1] for row in frames]
-            counts = zip(names, store.fact("counts"), strict=True)
+            pixels, counts = (
+                np.array(store.fact("pixels", [0] * len(names))),
+                zip(names, store.fact("counts"), strict=True),
+            )
             summary = {
                 "task": model["task"],
                 "classes": names,
@@ -235,24 +217,7 @@ class SurveyMap:
                 "counts": {name: count for name, count in counts if is_detector or name in model["targets"]},
                 "surveyed_m2": round(int(pixels.sum()) * gsd_m**2, 2),
                 "gaps": {"count": len(store.fact("gaps", [])), "area_m2": store.fact("gap_area_m2", 0)},
-                "frames": dict(store.all("SELECT status, count(*) FROM outcomes GROUP BY status")),
-                "mapped": {
-                    "whole": sum(state == "whole" for *_, state in frames),
-                    "in_part": sum(state == "sketched" for *_, state in frames),
-                    "registered": sum(ties > 0 for _, _, ties, _ in frames),
-                },
-                "failures": _listed(store, "status = 'failed'"),
-                "unplaced": _listed(store, "status = 'done' AND NOT is_mapped"),
-                "position_error_m": round(float(np.median([row[0] for row in frames])), 2)
-                if frames
-                else None,
-                "height_m": round(float(np.median(heights_m)), 1) if frames else None,
-                **{
-                    f"{kind}_sources": {
-                        key.partition(":")[2]: n for key, n in sources.items() if key.startswith(f"{kind}:")
-                    }
-                    for kind in ("pose", "heading", "height")
-                },
+                **_of_frames(store),
                 "calibration": store.fact("calibration", {}),
                 "finished": SurveyMap(self.folder, store).is_finished,
             }
@@ -264,6 +229,35 @@ class SurveyMap:
             }
             summary |= {key: dict(zip(names, values.tolist(), strict=True)) for key, values in shares.items()}
         return summary
+
+
+def _rings(zone: Zone, corners_m: np.ndarray) -> list[Ring]:
+    """Closed rings through corners (n, k, 2)."""
+    corners_deg = zone.degrees(corners_m.reshape(-1, 2)).reshape(corners_m.shape)
+    return [list(map(tuple, (*ring, ring[0]))) for ring in corners_deg.tolist()]
+
+
+def _of_frames(store: Store) -> dict[str, Any]:
+    """What a summary says of the frames."""
+    rows = store.all(f"SELECT error_m, height_m, ties > 0, state = 'whole' FROM frames WHERE {HAS_RESULTS}")
+    errors_m, heights_m, are_tied, are_whole = zip(*rows, strict=True) if rows else [()] * 4
+    sources: dict[str, dict[str, int]] = {f"{kind}_sources": {} for kind in ("pose", "heading", "height")}
+    for key, count in store.fact("sources", {}).items():
+        kind, _, source = key.partition(":")
+        sources[f"{kind}_sources"][source] = count
+    return {
+        "frames": dict(store.all("SELECT status, count(*) FROM outcomes GROUP BY status")),
+        "mapped": {
+            "whole": sum(are_whole),
+            "in_part": len(rows) - sum(are_whole),
+            "registered": sum(are_tied),
+        },
+        "failures": _listed(store, "status = 'failed'"),
+        "unplaced": _listed(store, "status = 'done' AND NOT is_mapped"),
+        "position_error_m": round(statistics.median(errors_m), 2) if rows else None,
+        "height_m": round(statistics.median(heights_m), 1) if rows else None,
+        **sources,
+    }
 
 
 def _listed(store: Store, condition: str) -> list[dict[str, str]]:

@@ -40,7 +40,9 @@ class Stale:
         query, is_passed = "SELECT row, col FROM stale WHERE", f"frame < {len(self._layout) - 1}"
         is_urgent = f"(need & {NEW_GROUND} OR need & {INCOMPLETE} AND {is_passed})"
         is_spare = f"NOT {is_urgent} AND (need & {MOVED} OR {is_passed})"
-        return self._store.all(f"{query} {is_urgent}") + self._store.all(f"{query} {is_spare} LIMIT ?", most_spare)
+        return self._store.all(f"{query} {is_urgent}") + self._store.all(
+            f"{query} {is_spare} LIMIT ?", most_spare
+        )
 
     def mark(self, number: int, need: int, classes: np.ndarray | None = None) -> None:
         """Mark the tiles on which a frame may be the best view. Its `classes` show which have new ground."""
