@@ -9,8 +9,9 @@ import numpy as np
 
 from edge.bands import Band
 from edge.errors import InputError
-from edge.model import Model, load_model
+from edge.model import load_model
 from edge.model.composed import with_prediction
+from edge.model.parts import Segmenter, as_segmenter
 from edge.products import canvas, labels
 from edge.products.canvas import Canvas, Progress, Read, Window, within
 from edge.products.filters import Filter
@@ -72,7 +73,8 @@ class LabelledImagery:
                     canvas.imagery(path, self._flags, self._wanted) as (found, read),
                 ):
                     if self._first:
-                        read = partial(_with_first, self._first, self._spec.stage_bands, found, read)
+                        first = as_segmenter(self._first.part)
+                        read = partial(_with_first, first, self._spec.stage_bands, found, read)
                     for window in windows[image]:
                         if (marked := read_labels(window)) and marked.classes.min() != NO_DATA:
                             yield self._piece(image, window, marked, read, margin_px)
@@ -107,12 +109,10 @@ class LabelledImagery:
 
 
 def _with_first(
-    first: Model, added: Sequence[str], found: Canvas, read: Read, rows: slice, columns: slice
+    first: Segmenter, added: Sequence[str], found: Canvas, read: Read, rows: slice, columns: slice
 ) -> Scene:
     """A window of imagery, with the first stage's prediction as further bands."""
-    halo, align = first.part.halo_px, first.part.align_px
+    halo, align = first.halo_px, first.align_px
     top, left = (max(span.start - halo, 0) // align * align for span in (rows, columns))
     scene = read(*(outer := found.around(left, top, columns.stop + halo, rows.stop + halo)))
-    return canvas.cropped(
-        with_prediction(first.part, scene, scene.valid, added), *within((rows, columns), outer)
-    )
+    return canvas.cropped(with_prediction(first, scene, scene.valid, added), *within((rows, columns), outer))
