@@ -4,7 +4,7 @@ Each mosaic is made of the two real captures, with every square turned, zoomed a
 stored as Metashape stores it: 16 bits, deflated. The cube's spectra are drawn through those five bands, with
 noise. Each class map is checked on a window against the model's answer for that window alone.
 
-The moss forest's own time is that of `predict` on every third square of 1,448 pixels, already in memory,
+The moss forest's own time is that of `predict` on every fifth square of 1,448 pixels, already in memory,
 scaled to the whole mosaic.
 """
 
@@ -160,7 +160,7 @@ def own_seconds(path, bundle, side=1448):
     model, source = load_model(bundle), open_mosaic(path, scale=SCALE)
     model.predict(model.sample_scene())
     seconds = pixels = 0
-    for top, left in list(product(*(range(0, size - side, side) for size in source.shape)))[1::3]:
+    for top, left in list(product(*(range(0, size - side, side) for size in source.shape)))[2::5]:
         scene = source.read(slice(top, top + side), slice(left, left + side))
         seconds, pixels = seconds + timed(model.predict, scene)[0], pixels + side**2
     return seconds * math.prod(source.shape) / pixels

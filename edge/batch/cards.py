@@ -90,35 +90,37 @@ class Card:
 
     def _analysed(self, items: Sequence[folders.Item], atlas: Atlas, unplaced: Path) -> list[Outcome]:
         """Each frame's outcome, without its results."""
-        analyst, earlier, outcomes = Analyst([self.model], self.locator, atlas), atlas.noted(), []
+        analyst, earlier = Analyst([self.model], self.locator, atlas), atlas.noted()
         if earlier:
             log.info("Resuming %s: %d of %d frames are done.", self.path, len(earlier), len(items))
-        outcomes += [Outcome("", frame_id, Status.DONE) for frame_id in earlier]
+        outcomes = [Outcome("", frame_id, Status.DONE) for frame_id in earlier]
         left, said = [item for item in items if earlier.get(item.id, True)], set[str]()
         with progress.shown(self.path.name, len(left)) as advance:
             for item, frame in zip(left, self._frames(left), strict=True):
-                if item.id in earlier and isinstance(frame, Frame):
-                    analyst.recall(frame)
-                elif item.id not in earlier:
+                if item.id not in earlier:
                     outcome = analyst.analyse(frame) if isinstance(frame, Frame) else frame
-                    if item.is_panel and outcome.status is Status.FAILED:
-                        raise InputError(outcome.message)
-                    if problem := outcome.placement.problem if outcome.placement else "":
-                        self._write_alone(item, outcome, unplaced / item.id)
-                    if outcome.status is Status.FAILED:
-                        log.warning("%s failed. %s", item.id, outcome.message)
-                    elif (
-                        problem
-                        and outcome.placement
-                        and not outcome.placement.pose_source
-                        and problem not in said
-                    ):
-                        log.warning("%s is not on the map. %s", item.id, problem)
-                        said.add(problem)
+                    message = self._report(item, outcome, unplaced, said)
                     atlas.note(outcome)
-                    outcomes.append(Outcome("", item.id, outcome.status, outcome.message or problem))
+                    outcomes.append(Outcome("", item.id, outcome.status, message))
+                elif isinstance(frame, Frame):
+                    analyst.recall(frame)
                 advance()
         return outcomes
+
+    def _report(self, item: folders.Item, outcome: Outcome, unplaced: Path, said: set[str]) -> str:
+        """Warn of a frame that failed or has no place, write what it found, and return its message."""
+        if outcome.status is Status.FAILED:
+            if item.is_panel:
+                raise InputError(outcome.message)
+            log.warning("%s failed. %s", item.id, outcome.message)
+        placement = outcome.placement
+        if not (placement and placement.problem):
+            return outcome.message
+        self._write_alone(item, outcome, unplaced / item.id)
+        if not placement.pose_source and placement.problem not in said:
+            log.warning("%s is not on the map. %s", item.id, placement.problem)
+            said.add(placement.problem)
+        return outcome.message or placement.problem
 
     def _frames(self, items: Sequence[folders.Item]) -> Iterator[Frame | Outcome]:
         """Each is read from the card while the one before it is analysed."""
