@@ -68,7 +68,7 @@ def tie(one: Look, other: Look) -> Tie | None:
         return None
     distances, nearest = marks.nearest_two(one.descriptors.view(np.uint64), other.descriptors.view(np.uint64))
     starts, ends = _clear(one.corners_px, other.corners_px, distances, nearest, 0.85)
-    if not (agreed := _plane(starts[:_BEST_MATCHES], ends[:_BEST_MATCHES], 2.5)):
+    if not (agreed := _plane(starts[:_BEST_MATCHES], ends[:_BEST_MATCHES], 2.5, cv2.USAC_PROSAC)):
         return None
     rough, starts = agreed[0], one.corners_px.round()
     ends = carried(rough, starts)
