@@ -27,7 +27,7 @@ GSD_M, _GROUND_PX = 0.05, 3001
 
 @cache
 def _noise(blur_px: float) -> np.ndarray:
-    """Ground that repeats, with a mean of 0 and a spread of 1."""
+    """Ground that repeats, so a frame must be well under half its width. Mean 0, spread 1."""
     white = np.random.default_rng(round(10 * blur_px)).standard_normal((_GROUND_PX,) * 2, np.float32)
     smooth = cv2.GaussianBlur(white, (0, 0), blur_px)
     return smooth / smooth.std()

@@ -31,14 +31,14 @@ from edge.survey.map.reading import SurveyMap
 from edge.survey.placement import Located
 
 AWKWARD = {
-    "20 classes, 1.2 MP frames": Drawn((960, 1280), 2, 6, classes=20, grain_px=60),
+    "20 classes, 1.2 MP frames": Drawn((960, 1280), 2, 4, classes=20, grain_px=60),
     "speckled classes, 1.2 MP frames": Drawn((960, 1280), 1, 6, classes=6, grain_px=5),
-    "3,000 detections a frame": Drawn((960, 1280), 2, 6, spacing_px=20),
-    "64-pixel frames": Drawn((64, 64), 10, 10),
-    "a diagonal corridor of 150 frames": Drawn((360, 480), 1, 150, heading_deg=45),
-    "hovering for 100 frames": Drawn((480, 640), 1, 100, steps=(0, 0)),
+    "3,000 detections a frame": Drawn((960, 1280), 2, 4, spacing_px=20),
+    "64-pixel frames": Drawn((64, 64), 5, 10),
+    "a diagonal corridor of 60 frames": Drawn((360, 480), 1, 60, heading_deg=45),
+    "hovering for 50 frames": Drawn((480, 640), 1, 50, steps=(0, 0)),
 }
-SPECKLED = Drawn((1544, 2064), 3, 3, classes=20, grain_px=4, steps=(0.8, 0.8))
+SPECKLED = Drawn((960, 1280), 5, 5, classes=20, grain_px=4, steps=(0.8, 0.8))
 _LOG_S, _LOG_START_S = 2 * 3600, 1.75e9
 
 
