@@ -59,7 +59,8 @@ class Card:
         ):
             outcomes = self._analysed(items, atlas, work.folder / UNPLACED)
             clock.lap("frames")
-            log.info("Adjusting the frames together, and drawing the map.")
+            if atlas.surveys:
+                log.info("Adjusting the frames together, and drawing the map.")
             for _ in atlas.settle():
                 pass
             clock.lap("map")
@@ -112,14 +113,13 @@ class Card:
         if outcome.status is Status.FAILED:
             if item.is_panel:
                 raise InputError(outcome.message)
-            log.warning("%s failed. %s", item.id, outcome.message)
+            _warn_once(said, f"{item.id} failed.", outcome.message)
         placement = outcome.placement
         if not (placement and placement.problem):
             return outcome.message
         self._write_alone(item, outcome, unplaced / item.id)
-        if not placement.pose_source and placement.problem not in said:
-            log.warning("%s is not on the map. %s", item.id, placement.problem)
-            said.add(placement.problem)
+        if not placement.pose_source:
+            _warn_once(said, f"{item.id} is not on the map.", placement.problem)
         return outcome.message or placement.problem
 
     def _frames(self, items: Sequence[folders.Item]) -> Iterator[Frame | Outcome]:
@@ -186,6 +186,13 @@ class Card:
         return hashlib.sha256(ascii((__version__, self.model.sha256, settings, files)).encode()).hexdigest()[
             :32
         ]
+
+
+def _warn_once(said: set[str], what: str, why: str) -> None:
+    """A cause may hold for every frame of a card. The summary lists them all."""
+    if why not in said:
+        said.add(why)
+        log.warning("%s %s", what, why)
 
 
 def _tally(outcomes: Sequence[Outcome], surveys: Sequence[Survey]) -> dict[str, Any]:

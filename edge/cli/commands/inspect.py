@@ -35,6 +35,8 @@ def _describe(path: Path) -> dict[str, Any]:
     from edge.sensors import inputs
 
     path.stat()  # A missing file is said to be missing, not unreadable.
+    if (summary := path / "summary.json").is_file():
+        raise InputError(f"{path} holds a result, which {summary} describes. `swath view` shows it.")
     return _of_folder(path) if inputs.kind(path) is inputs.Kind.CARD else inputs.describe(path)
 
 

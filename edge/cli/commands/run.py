@@ -73,7 +73,10 @@ def _told(folder: Path, summary: dict[str, Any]) -> str:
     from edge.survey import outputs
 
     if "width" not in summary:
-        return f"{folder}: no frame could be placed on a map. Each has its results in {folder / 'unplaced'}."
+        return (
+            f"{folder}: no frame could be placed on a map. Each has its results in {folder / 'unplaced'}.\n"
+            "To run again with what they lack, add --overwrite."
+        )
     lines = [f"{folder}: {summary['width']}×{summary['height']}, by {summary['model']['name']}"]
     for name in summary["classes"]:
         line = f"  {name:<{max(map(len, summary['classes']))}}"

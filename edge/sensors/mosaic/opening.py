@@ -60,7 +60,7 @@ def describe(path: Path, bands: Sequence[str] | None = None, scale: float | None
     if any(layer.is_unnamed for layer in mosaic.layers):
         needs["--bands"] = mosaic.asking_for_bands()
     if mosaic.units is Units.UNSCALED:
-        needs["--scale"] = f"Only ratios of bands can be computed without it: {mosaic.calibration['source']}."
+        needs["--scale"] = "The stored value that means reflectance 1. Without it only ratios of bands run."
     masks = {
         "alpha": mosaic.alphas,
         "mask": mosaic.masked,
