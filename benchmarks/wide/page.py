@@ -1,7 +1,7 @@
 """The map page in Chromium: on a flight of 2,000 frames and 10,000 plants, and on `wide.products`' maps.
 
 The flight's map is built once, by the daemon's own map code, from drawn frames and their true boxes.
-Their poses are exact, and registration is turned off: this is no test of how well frames are placed.
+Registration and plants' heights are turned off, to build it sooner: this is no test of placing frames.
 Chromium must be on PATH. It draws in software, on the same cores as the server.
 """
 
@@ -36,6 +36,7 @@ from edge.scene import Scene, Units
 from edge.service.page import hosting
 from edge.survey.atlas import Atlas
 from edge.survey.frames import ModelInfo, Outcome, Status
+from edge.survey.map import parallax
 from edge.survey.map.reading import SurveyMap
 from edge.survey.placement import Located
 from edge.survey.review.plane import Plane
@@ -106,7 +107,10 @@ class Field:
         found = Detections(
             MODEL.classes, np.float32(boxes), np.zeros(len(boxes), np.uint8), np.float32(scores)
         )
-        with patch.multiple(ties, tie=lambda *_: None, tie_by_blobs=lambda *_: None):
+        with (
+            patch.multiple(ties, tie=lambda *_: None, tie_by_blobs=lambda *_: None),
+            patch.object(parallax, "heights_m", lambda layout, frame, rays: np.zeros(len(rays))),
+        ):
             atlas.place(str(number), MODEL, located := Located.by(Locator(), scene))
             atlas.fill(str(number), located.scene, found)
         atlas.note(Outcome("flight", str(number), Status.DONE))
