@@ -22,14 +22,14 @@ class Workers(Protocol):
 
 @dataclass(frozen=True)
 class Threads:
-    """`count` tiles are computed at once, while one more is read or written. The engines use every core."""
+    """`count` tiles are computed at once, while one is read and one written. The engines use every core."""
 
     count: int = 1
 
     def run(self, job: Job, tiles: Sequence[Tile], keep: Keep) -> Generator[Tile, None, None]:
         is_large = max(tile.window_pixels for tile in tiles) * len(job.mosaic.layers) > _LARGE_VALUES
         turn = threading.Semaphore(self.count)
-        with job.mosaic.opened() as reader, ThreadPoolExecutor(self.count + (not is_large)) as pool:
+        with job.mosaic.opened() as reader, ThreadPoolExecutor(self.count + (0 if is_large else 2)) as pool:
 
             def work(tile: Tile) -> Tile:
                 keep(tile, job.run(reader, tile, turn))

@@ -55,7 +55,7 @@ main(sys.argv[1:])
     assert subprocess.run([sys.executable, "-c", script, *map(str, args)]).returncode == -signal.SIGKILL
     assert visible(tmp_path / "out") == []
     output = run(path, *TILES, folder=tmp_path / "out")
-    assert 3 <= output.summary["tiles"]["resumed"] < 9
+    assert 2 <= output.summary["tiles"]["resumed"] < 9
     output.assert_same(reference)
     assert not (tmp_path / "out" / ".swath-work").exists()
 
