@@ -111,13 +111,13 @@ class Convolution:
 
         The last block ends at the kernel's edge, so that no block reads beyond an output's own window.
         """
-        left = _grouped(self._weights).transpose(3, 4, 0, 2, 1)
-        corners = list(product(*([*range(0, side - 3, 3), side - 3] for side in left.shape[:2])))
-        taps = np.empty((3, 3, left.shape[2], len(corners), *left.shape[3:]), np.float32)
+        unused = _grouped(self._weights).transpose(3, 4, 0, 2, 1)
+        corners = list(product(*([*range(0, side - 3, 3), side - 3] for side in unused.shape[:2])))
+        taps = np.empty((3, 3, unused.shape[2], len(corners), *unused.shape[3:]), np.float32)
         for i, (row, column) in enumerate(corners):
-            taps[:, :, :, i] = left[row : row + 3, column : column + 3]
-            left[row : row + 3, column : column + 3] = 0
-        weights = _aligned(POINTS, left.shape[2], len(corners) * left.shape[3], LANES)
+            taps[:, :, :, i] = unused[row : row + 3, column : column + 3]
+            unused[row : row + 3, column : column + 3] = 0
+        weights = _aligned(POINTS, unused.shape[2], len(corners) * unused.shape[3], LANES)
         np.matmul(kernels.kernel_transform(), taps.reshape(9, -1), out=weights.reshape(POINTS, -1))
         return np.array([self._taps[corner] for corner in corners]), weights
 
