@@ -1,4 +1,4 @@
-"""The forest and feature kernels against plain NumPy, on an Arm processor. `.ci/arm kernel` runs this."""
+"""The forest, feature and convolution kernels against plain NumPy, on an Arm processor. See `.ci/arm`."""
 
 import gc
 import platform
@@ -12,6 +12,7 @@ from edge.features import Features
 from edge.model import Model
 from edge.model.bundle import Bundle, packed
 from edge.runtime.forest.arrays import Forest
+from edge.runtime.networks.convolution import Convolution
 from edge.scene import Scene
 
 FORMULAS = {
@@ -103,6 +104,19 @@ def check_forest(bundle: Bundle, seen: Scene) -> None:
     print(f"{model.name}: {clear.sum():,} pixels have the right class, within {error:.1g}.", flush=True)
 
 
+def check_convolutions() -> None:
+    random = np.random.default_rng(0)
+    image = random.normal(size=(1, 13, 15, 24)).astype(np.float32)
+    for side in (1, 3, 5):
+        weights, pad = (random.normal(size=(20, 24, side, side)) / side / 5).astype(np.float32), side // 2
+        found = Convolution(weights, np.ones(20, np.float32), [pad] * 4, 1, 0.1)(image, threads=1)[0]
+        padded = np.pad(image[0].astype(float), [(pad, pad), (pad, pad), (0, 0)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (0, 1))
+        sums = np.einsum("ijcab,ocab->ijo", windows, weights) + 1
+        np.testing.assert_allclose(found, np.where(sums < 0, 0.1 * sums, sums), rtol=0, atol=1e-4)
+    print("Convolutions equal NumPy's.", flush=True)
+
+
 def check_neon() -> None:
     """Plain shuffles compile to `tbl` too, so the lookup is looked for by its own name first."""
     kernels = [
@@ -127,3 +141,4 @@ if __name__ == "__main__":
     check_forest(Bundle.read(Path("models/paddock.swath")), sample)
     check_forest(random_forest(table), sample)
     check_neon()
+    check_convolutions()

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from edge.cli import options
-from edge.cli.planning import Between
+from edge.cli.options import Between
 
 #: The module that makes the files which the map page offers.
 DOWNLOADS = "edge.products.downloads"

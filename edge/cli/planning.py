@@ -1,28 +1,13 @@
 """Flags that `swath bench` and `swath cost` share."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import click
 
 from edge.cli import options
+from edge.cli.options import Between
 from edge.errors import InputError
-
-
-class Between(click.FloatRange):
-    """A number in a range wide enough for any survey. Unlike click's own, it refuses NaN."""
-
-    name = "number"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number = super().convert(value, param, ctx)
-        if math.isnan(number):
-            self.fail(f"{value} is not a number.", param, ctx)
-        return number
-
-    def _describe_range(self) -> str:
-        return f"{self.min:g} to {self.max:g}"
 
 
 class Overlap(click.ParamType):

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from edge.cli import options, planning
-from edge.cli.planning import Between
+from edge.cli.options import Between
 from edge.errors import InputError
 
 _FOR_COMPARING = {"compare", "plot", "overwrite", "as_json"}

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from edge.cli import options, planning
-from edge.cli.planning import Between
+from edge.cli.options import Between
 
 _DOLLARS, _PIXELS = Between(0, 1e12), click.IntRange(1, 10**6)
 

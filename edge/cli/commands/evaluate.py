@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from edge.cli import labelling, options
-from edge.cli.planning import Between
+from edge.cli.options import Between
 
 #: The flags that only one measure reads, and that measure.
 _ONLY_FOR = {

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from edge.cli import labelling, options
-from edge.cli.planning import Between
+from edge.cli.options import Between
 from edge.errors import InputError
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from edge.cli import crew, options
-from edge.cli.planning import Between
+from edge.cli.options import Between
 
 _METRES = Between(0, 1000)
 
