@@ -20,6 +20,10 @@ from edge.survey.map.store import Store
 
 #: While frames arrive, this many of the latest may move.
 WINDOW = 24
+#: Once a window, so may the frames of this many earlier lines, up to so many.
+_LINES_FREED, _MOST_FREED = 2, 600
+#: Their ties to still earlier frames are then trusted this many times less, so that old errors die away.
+_HELD_DOUBT = 30.0
 _TIES_A_FRAME, _LEAST_OVERLAP = 4, 0.08
 #: The most steps that an adjustment takes, and the step in radians that is small enough to end it.
 _LIVE, _FINAL = (3, 3e-3), (20, 1e-5)
@@ -103,7 +107,7 @@ class Layout:
             "INSERT INTO frames (number, id, about) VALUES (?, ?, ?)", number, snap.id, SNAP.dump_json(snap)
         )
         self._tie(number, scene)
-        moved = np.arange(min([max(number + 1 - WINDOW, 0), *headed]), len(self))
+        moved = np.arange(min([self._first_free(), *headed]), len(self))
         list(self._adjust(moved, self.stances, *_LIVE))
         return moved, headed
 
@@ -192,6 +196,18 @@ class Layout:
                     chosen.append(other)
         return chosen[:_TIES_A_FRAME]
 
+    def _first_free(self) -> int:
+        """The earliest frame that may move now.
+
+        A line that is fitted only to the last one, as if that were exact, magnifies its errors, and a long
+        flight runs away. So from time to time the lines before it are adjusted with it.
+        """
+        first = max(len(self) - WINDOW, 0)
+        for _ in range(0 if len(self) % WINDOW else _LINES_FREED):
+            earliest = self._store.one("SELECT min(other) FROM ties WHERE one >= ?", first)
+            first = max(min(first, first if earliest is None else earliest), len(self) - _MOST_FREED)
+        return first
+
     def _adjust(
         self, free: np.ndarray, start: np.ndarray, most_steps: int, least_rad: float
     ) -> Iterator[None]:
@@ -204,6 +220,7 @@ class Layout:
             return
         pairs = np.array([row[:2] for row in rows])
         involved = np.union1d(free, pairs)
+        doubt = _HELD_DOUBT if len(free) > WINDOW else 1
         frames, is_free, stances = self._frames[involved], involved >= free[0], start[involved]
         network = Network(
             frames["fix"],
@@ -211,7 +228,7 @@ class Layout:
             frames["is_borrowed"],
             np.searchsorted(involved, pairs),
             np.frombuffer(b"".join(row[2] for row in rows)).reshape(len(rows), 2, -1, 2),
-            np.array([row[3] for row in rows]),
+            np.array([row[3] for row in rows]) * np.where(pairs[:, 1] < free[0], doubt, 1),
         )
         if frames["is_borrowed"].any():
             headed = network.headed(stances, is_free)
