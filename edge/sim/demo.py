@@ -57,7 +57,7 @@ def fly(
             shot = flight.panel if index < 0 else flight[index]
             return shot.write(folder_on(stage / CARD, shot.number))
 
-        _log.info("Growing a paddock and starting the daemon. A first run also compiles, for some seconds.")
+        _log.info("Growing a paddock and starting the daemon. A first run also compiles, for up to a minute.")
         captures = camera.map(shoot, range(-1, len(flight)))
         try:
             model = load_model(MODEL)
