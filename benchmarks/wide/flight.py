@@ -3,7 +3,7 @@
 An Altum sends a capture a second to the moss forest, which is too slow to analyse each whole in that time. A
 capture is behind from the moment it is due until a subscriber hears that its new ground is drawn.
 
-Then 2,000 small frames go to `vegetation`, each when the one before it has its result. Time and memory a
+Then 2,000 small frames go to `vegetation`, one ahead of their results. Time and memory a
 frame should not grow. The first line of 50 is left out, since its frames have fewer neighbours.
 """
 
@@ -63,13 +63,15 @@ def keeping_up(data: Path) -> Row:
 
 
 def long() -> Iterator[Row]:
-    used_s, memories_mb = [], []
+    used_s, memories_mb, waiting = [], [], ""
     with daemon("vegetation", "--no-page") as server:
         for name, scene, _ in LONG:
             arrays = {band.name: pixels for band, pixels in zip(scene.bands, scene.pixels, strict=True)}
             about = {"pose": scene.pose, "lens": scene.lens}
             server.client.send(Frame.from_arrays("flight", name, arrays, Units.REFLECTANCE, **about))
-            server.client.result("flight", name)
+            if waiting:
+                server.client.result("flight", waiting)
+            waiting = name
             used_s.append(server.processor_s())
             memories_mb.append(server.memory_mb())
         count = len(used_s)
