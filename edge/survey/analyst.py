@@ -21,6 +21,7 @@ from edge.survey import patches, routing
 from edge.survey.atlas import Atlas, UnsavedError
 from edge.survey.frames import Frame, Index, ModelInfo, Outcome, Status, Wanted
 from edge.survey.map.blocks import SHOWN_BANDS
+from edge.survey.map.pieces import Pieces
 from edge.survey.placement import Located, Placement
 from edge.survey.reader import Aside, Reader
 
@@ -144,11 +145,20 @@ class Analyst:
         scene, atlas = located.scene, self._atlas
         with _timed(timings_ms, "indices"):
             indices = _indices(scene, frame.wanted)
-        placements, ended_s = [], {}
+        placements, ended_s, found, pieces = [], {}, None, None
 
         def predict() -> Result:
+            """All that needs no placement."""
+            nonlocal found, pieces
             with _timed(timings_ms, "model"):
                 result = model.predict(scene)
+            with _timed(timings_ms, "patches"):
+                if isinstance(result, ClassMap):
+                    found = patches.find(result, model.targets, most=MAX_PATCHES)
+            if atlas and located.fix:
+                # A fault of the map must not cost the result. `fill` will meet it again, and report it.
+                with _timed(timings_ms, "map"), suppress(Exception):
+                    pieces = Pieces(scene, result)
             ended_s["model"] = time.perf_counter()
             return result
 
@@ -162,17 +172,11 @@ class Analyst:
 
         result = (run if located.fix else _side_by_side)(predict, place)
         (placement,) = placements
-        # Steps add up to the frame's wait, so placing counts only where it outlasts the model.
+        # Steps add up to the frame's wait, so placing counts only where it outlasts the rest.
         timings_ms["place"] = min(timings_ms["place"], max(ended_s["place"] - ended_s["model"], 0) * 1e3)
-        with _timed(timings_ms, "patches"):
-            found = (
-                patches.find(result, model.targets, most=MAX_PATCHES)
-                if isinstance(result, ClassMap)
-                else None
-            )
         if atlas and located.fix:
             with _timed(timings_ms, "map"):
-                placement = placement if atlas.fill(frame.id, scene, result) else atlas.damaged
+                placement = placement if atlas.fill(frame.id, scene, result, pieces=pieces) else atlas.damaged
         return Outcome(
             frame.flight,
             frame.id,
@@ -234,4 +238,4 @@ def _statistics(raster: np.ndarray) -> dict[str, float]:
 def _timed(timings_ms: dict[str, float], step: str) -> Iterator[None]:
     start = time.perf_counter()
     yield
-    timings_ms[step] = (time.perf_counter() - start) * 1e3
+    timings_ms[step] = timings_ms.get(step, 0) + (time.perf_counter() - start) * 1e3

@@ -19,6 +19,7 @@ from edge.scene import Scene
 from edge.survey import outputs
 from edge.survey.frames import ModelInfo, Outcome, Status
 from edge.survey.map import reading
+from edge.survey.map.pieces import Pieces
 from edge.survey.map.store import Store
 from edge.survey.outputs import MAP
 from edge.survey.patches import MIN_AREA_PX
@@ -100,12 +101,19 @@ class Atlas:
             lambda: survey.unseen(frame_id) if (survey := self._holding(frame_id)) else None, None
         )
 
-    def fill(self, frame_id: str, scene: Scene, result: Result, where: np.ndarray | None = None) -> bool:
-        """Give a placed frame its result, or say that its map has failed."""
+    def fill(
+        self,
+        frame_id: str,
+        scene: Scene,
+        result: Result,
+        where: np.ndarray | None = None,
+        pieces: Pieces | None = None,
+    ) -> bool:
+        """Give a placed frame its result, or say that its map has failed. `pieces` may be cut ahead."""
 
         def fill() -> bool:
             if survey := self._holding(frame_id):
-                survey.fill(frame_id, scene, result, where)
+                survey.fill(frame_id, scene, result, pieces or Pieces(scene, result, where), where is None)
             return True
 
         if not (is_filled := self._safely(fill, False)):

@@ -9,14 +9,12 @@ import cv2
 import numpy as np
 
 from edge import threads
-from edge.bands import position
 from edge.geo import view
 from edge.geo.view import HEIGHT
-from edge.results import NO_DATA
-from edge.scene import Scene, Units
 from edge.survey.map import blocks, paint, tiles
-from edge.survey.map.blocks import CLASS, CONFIDENCE, SIDE_PX
+from edge.survey.map.blocks import CLASS, SIDE_PX
 from edge.survey.map.layout import Layout
+from edge.survey.map.pieces import CACHED_BLOCKS, Pieces, block_counts
 from edge.survey.map.store import Store
 from edge.survey.map.tiles import SMALL_STEP, Place, Sheet
 
@@ -24,9 +22,6 @@ from edge.survey.map.tiles import SMALL_STEP, Place, Sheet
 _REGRID = 1.4
 #: Of two passes over the same ground, this makes the much lower one win.
 _HEIGHT_SHARE = 0.2
-#: 100 MB, which is five Altum captures.
-_CACHED_BLOCKS = 256
-_USUAL_REFLECTANCE = 0.1
 
 
 class Painter:
@@ -40,26 +35,14 @@ class Painter:
         self._blocks: OrderedDict[tuple[int, int, int], np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
-    def keep(self, number: int, scene: Scene, classes: np.ndarray, confidence: np.ndarray | None) -> None:
-        """Store a frame's pixels in place of any that it had, wherever they have a class."""
+    def keep(self, number: int, pieces: Pieces) -> None:
+        """Store a frame's pixels in place of any that it had."""
         self.forget(number)
-        bands, (shown, gain), found = np.ascontiguousarray(scene.pixels), _shown(scene), []
-
-        def cut(place: tuple[int, ...]) -> None:
-            top, left = place[0] * SIDE_PX, place[1] * SIDE_PX
-            part = np.s_[top : top + SIDE_PX, left : left + SIDE_PX]
-            own = (pixels := blocks.blank())[:, : len(classes) - top, : classes.shape[1] - left]
-            own[CLASS] = classes[part]
-            if pixels[CLASS].min() < NO_DATA:
-                if confidence is not None:
-                    cv2.convertScaleAbs(confidence[part], own[CONFIDENCE], 255)
-                paint.shade(bands, shown, gain, top, left, pixels)
-                found.append((number, *place, blocks.packed(pixels)))
-                self._remember((number, place[0], place[1]), pixels)
-
-        threads.each(cut, np.ndindex(*_block_counts(scene.shape)))
-        self._store.each("INSERT INTO blocks VALUES (?, ?, ?, ?)", sorted(found))
-        if shown[-1] != -1:
+        rows = [(number, *place, packed) for place, packed in sorted(pieces.packed.items())]
+        self._store.each("INSERT INTO blocks VALUES (?, ?, ?, ?)", rows)
+        for place, pixels in pieces.fresh.items():
+            self._remember((number, *place), pixels)
+        if pieces.has_ndvi:
             self._store.note(has_ndvi=True)
 
     def forget(self, number: int) -> None:
@@ -176,7 +159,7 @@ class Painter:
     def _blocks_of(self, number: int) -> np.ndarray:
         """Which of a frame's blocks have results."""
         if (has := self._has.get(number)) is None:
-            has = np.zeros(_block_counts(self._layout.snaps[number].shape), bool)
+            has = np.zeros(block_counts(self._layout.snaps[number].shape), bool)
             for place in self._store.all("SELECT row, col FROM blocks WHERE frame = ?", number):
                 has[place] = True
             self._has[number] = has
@@ -192,7 +175,7 @@ class Painter:
         with self._lock:
             self._blocks[key] = pixels
             self._blocks.move_to_end(key)
-            if len(self._blocks) > _CACHED_BLOCKS:
+            if len(self._blocks) > CACHED_BLOCKS:
                 self._blocks.popitem(last=False)
         return pixels
 
@@ -201,21 +184,6 @@ def rounded_m(gsd_m: float) -> float:
     return float(f"{gsd_m:.2g}")
 
 
-def _block_counts(shape: tuple[int, int]) -> list[int]:
-    return [-(-side // SIDE_PX) for side in shape]
-
-
 def least_costs(below_px: np.ndarray, lifts: np.ndarray) -> np.ndarray:
     """The lowest cost on a tile, for cameras above these places (n, 2) counted from its corner."""
     return (np.maximum(np.abs(below_px - SIDE_PX / 2) - SIDE_PX / 2, 0) ** 2).sum(axis=1) + lifts
-
-
-def _shown(scene: Scene) -> tuple[tuple[int | None, ...], float]:
-    """The bands that `paint.shade` is to read, and their gain. Without all three colours, it is grey."""
-    blue, green, red, nir = (position(scene.bands, name) for name in blocks.SHOWN_BANDS)
-    colours = (green or 0,) * 3 if None in (blue, green, red) else (blue, green, red)
-    gain = 0.0 if scene.units is Units.PHOTO else 1.0
-    if scene.units is Units.UNSCALED:
-        sample = np.abs(scene.pixels[colours[1], ::16, ::16][scene.valid[::16, ::16]])
-        gain = _USUAL_REFLECTANCE / float(sample.mean()) if sample.any() else 1.0
-    return (*colours, *((-1, -1) if None in (red, nir) else (red, nir))), gain

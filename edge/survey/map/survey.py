@@ -9,12 +9,13 @@ import numpy as np
 from edge.geo.fix import Fix
 from edge.geo.view import Zone
 from edge.place import Lens
-from edge.results import NO_DATA, Detections, Result
+from edge.results import Detections, Result
 from edge.scene import Scene
 from edge.survey.frames import ModelInfo
 from edge.survey.map import coverage, plants, sightings, tracing
 from edge.survey.map.layout import Layout
 from edge.survey.map.painter import Painter, rounded_m
+from edge.survey.map.pieces import Pieces
 from edge.survey.map.snap import Snap
 from edge.survey.map.stale import Stale
 from edge.survey.map.store import BETTER_VIEW, MOVED, NEW_GROUND, Store
@@ -83,19 +84,15 @@ class Survey:
     def unseen(self, frame_id: str) -> np.ndarray:
         return coverage.unseen(self.layout, self.layout.numbers[frame_id])
 
-    def fill(self, frame_id: str, scene: Scene, result: Result, where: np.ndarray | None = None) -> None:
-        """Give a frame its result, in place of any that it had. With `where`, it is a sketch of that part."""
+    def fill(self, frame_id: str, scene: Scene, result: Result, pieces: Pieces, is_whole: bool) -> None:
+        """Give a frame its result, or a sketch of part of it, in place of any that it had."""
         number = self.layout.numbers[frame_id]
-        with self.store.change(durably=where is None):
-            self._set_state(number, "whole" if where is None else "sketched")
+        with self.store.change(durably=is_whole):
+            self._set_state(number, "whole" if is_whole else "sketched")
             if isinstance(result, Detections):
                 sightings.keep(self.store, self.layout, number, result)
-                is_seen = scene.valid if where is None else scene.valid & where
-                classes, confidence = np.where(is_seen, np.uint8(0), np.uint8(NO_DATA)), None
-            else:
-                classes, confidence = result.classes, result.confidence
-            self.painter.keep(number, scene, classes, confidence)
-            self._stale.mark(number, BETTER_VIEW, classes)
+            self.painter.keep(number, pieces)
+            self._stale.mark(number, BETTER_VIEW, pieces.classes)
             self.store.note(calibration=dict(scene.calibration))
 
     def withdraw(self, frame_id: str) -> None:
