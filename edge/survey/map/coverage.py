@@ -69,8 +69,8 @@ def _gaps(covered: shapely.Geometry, width_m: float) -> list[shapely.Polygon]:
     closed = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(shapely.get_parts(closed))))
     # A flight's edge is ragged, so a bay counts only if it reaches well in from the outside.
     inner = _grown(closed, -2 * _FRAYED * width_m)
-    bays = [bay for bay in shapely.get_parts(closed - filled) if bay.intersects(inner)]
-    found = shapely.get_parts([filled - covered, *(bay & _grown(closed, -0.02 * width_m) for bay in bays)])
+    bays = shapely.get_parts(_grown(closed, -0.02 * width_m) - filled)
+    found = [*shapely.get_parts(filled - covered), *(bay for bay in bays if bay.intersects(inner))]
     return sorted((gap for gap in found if gap.area >= _LEAST_GAP_M2), key=lambda gap: -gap.area)
 
 
