@@ -78,15 +78,16 @@ def _zone(text: str | None) -> tzinfo | None:
 
 def told(summary: dict[str, Any]) -> list[str]:
     """What a survey's summary says of its frames and its ground."""
-    gaps, frames = summary["gaps"], summary["frames"]
+    from edge.survey.review.words import count
+
+    gaps, failed, unplaced = summary["gaps"], summary["frames"].get("failed", 0), len(summary["unplaced"])
     lines = [
-        f"  {summary['mapped']['whole']:,} frames cover {summary['surveyed_m2']:,.0f} m², "
+        f"  {summary['surveyed_m2']:,.0f} m² from {count(summary['mapped']['whole'], 'frame')}, "
         f"placed to about {summary['position_error_m']:.1f} m",
-        f"  {gaps['count']:,} gaps in coverage, of {gaps['area_m2']:,.0f} m², are in flight.geojson"
+        f"  {count(gaps['count'], 'gap')} in coverage, of {gaps['area_m2']:,.0f} m², in flight.geojson"
         * bool(gaps["count"]),
-        f"  {frames.get('failed', 0):,} frames failed" * ("failed" in frames),
-        f"  {len(summary['unplaced']):,} frames have no place; their results are in unplaced/"
-        * bool(summary["unplaced"]),
+        f"  {count(failed, 'frame')} failed" * bool(failed),
+        f"  {count(unplaced, 'frame')} with no place, in unplaced/" * bool(unplaced),
         *(f"  Frames of another site or scale are in {name}/" for name in summary["further_maps"]),
     ]
     return [line for line in lines if line]

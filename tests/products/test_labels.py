@@ -371,3 +371,9 @@ def test_a_damaged_table_is_read_or_named(site, name, whole):
             assert name in str(error)
             named += 1
     assert named > ROUNDS / 3
+
+
+def test_a_misspelt_class_is_named_whatever_its_column_is_called(site):
+    path = site.vectors(fields={"Veg type": ["lovgrass", *(site.classes[kind] for kind in site.kinds[1:])]})
+    with pytest.raises(InputError, match="lovgrass"):
+        read(site, path)

@@ -121,11 +121,10 @@ def lines(record: dict[str, Any]) -> list[str]:
     if record["unit"] == "on/off":
         told.append("No rate was given, so the map holds 1 for on and 0 for off.")
     elif record["unit"].endswith("/ha"):
-        used, whole = (record["rate"] * record[key] / 1e4 for key in ("treated_m2", "blanket_m2"))
+        used, saved = (record["rate"] * record[key] / 1e4 for key in ("treated_m2", "spared_m2"))
         unit = record["unit"].removesuffix("/ha")
-        told.append(
-            f"At {record['rate']:g} {record['unit']} it takes {used:,.1f} {unit}, not {whole:,.1f} {unit}."
-        )
+        rate = f"{record['rate']:g} {record['unit']}"
+        told.append(f"At {rate} it takes {used:,.1f} {unit}, and saves {saved:,.1f} {unit}.")
     return told + record["notes"]
 
 

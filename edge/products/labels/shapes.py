@@ -70,6 +70,9 @@ class Shapes:
         names = {name for name in map(naming.token, (*classes, *legend)) if not name.isdecimal()}
         found = {heading: {*map(naming.token, set(cells))} - {""} for heading, cells in self._texts.items()}
         spelt = [heading for heading, values in found.items() if values and values <= names]
+        # Failing that and the usual headings, a column with some of them: its other values are then named.
+        if not spelt and not csvs.heading(self.fields, *_CLASS_HEADINGS[:-1]):
+            spelt = [heading for heading, values in found.items() if values & names]
         field = field or csvs.heading(spelt, *_CLASS_HEADINGS, *spelt)
         # With one class there need be no such column, and `name` is then each plant's own.
         if len(classes) == 1 and not field and not csvs.heading(self.fields, *_CLASS_HEADINGS[:-1]):
