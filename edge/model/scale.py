@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-import cv2
 import numpy as np
 
 from edge import threads
@@ -83,6 +82,8 @@ class Scale:
         return out
 
     def _resized(self, plane: np.ndarray) -> np.ndarray:
+        import cv2
+
         # A coarser camera would have averaged. The frameworks interpolate, even when they shrink.
         first = cv2.INTER_AREA if self.to_training < 1 else cv2.INTER_LINEAR
         for factor, method in ((self.to_training, first), (self.zoom, cv2.INTER_LINEAR)):
