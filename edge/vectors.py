@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -23,6 +24,13 @@ _STEP = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_
 step = numba.njit(**_STEP)
 #: A step that is always copied into its caller, where its vectors stay in registers.
 inline_step = numba.njit(**_STEP, forceinline=True)
+
+
+def aligned_zeros(dtype: type, *shape: int) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 class Vector(types.Type):

@@ -15,7 +15,7 @@ from numba import types
 
 from edge import threads
 from edge.features.terms import OPERATIONS, Term, in_order
-from edge.vectors import inline_step, prefetch
+from edge.vectors import aligned_zeros, inline_step, prefetch
 
 LOAD, STORE, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATE, LESS, AT_MOST, ABS, SQRT, MIN, MAX, WHERE = range(14)
 _OPCODES = dict(
@@ -26,8 +26,8 @@ _OPCODES = dict(
     )
 )
 _BLOCK = 512
-#: Cache lines in a block of one plane.
-_LINES = _BLOCK * 4 // 64
+#: The values in a cache line.
+_LINE = 16
 #: Fewer pixels than this are not worth another thread.
 _LEAST_SPAN = 128 * _BLOCK
 
@@ -117,7 +117,7 @@ class _Code:
         plane_rows = np.array(rows, np.int64)
 
         def run_span(start: int, stop: int) -> None:
-            registers = np.ones((self.registers, _BLOCK), np.float32)
+            registers = aligned_zeros(np.float32, self.registers + 1, _BLOCK)  # the last is the kernel's own
             registers[: len(self.numbers)] = self.numbers[:, None]
             _run(self.instructions, registers, planes, plane_rows, valid, largest, out, start, stop)
 
@@ -168,11 +168,11 @@ def compute(opcode: int, lanes: range, to: np.ndarray, a: np.ndarray, b: np.ndar
 
 
 @inline_step
-def _fetch_share(out: np.ndarray, first: int, step: int, steps: int) -> None:
-    """Fetch one step's share of the next block of `out`, so that the arithmetic hides the wait for memory."""
-    lines, share = len(out) * _LINES, (len(out) * _LINES + steps - 1) // steps
-    for line in range(step * share, min((step + 1) * share, lines)):
-        prefetch(out, line // _LINES * out.shape[1] + first + line % _LINES * (_BLOCK // _LINES))
+def _fetch_quarter(out: np.ndarray, first: int, quarter: int) -> None:
+    """Start fetching a quarter of one plane's block. Quarters are counted on through the planes."""
+    at = (quarter >> 2) * out.shape[1] + first + (quarter & 3) * (_BLOCK // 4)
+    for line in range(_BLOCK // 4 // _LINE):
+        prefetch(out, at + line * _LINE)
 
 
 @numba.njit(
@@ -203,11 +203,16 @@ def _run(
     start: int,
     stop: int,
 ) -> None:
+    limits, quarters_a_step = registers[-1], 4 * len(out) / len(code)
     for first in range(start, stop, _BLOCK):
-        count = min(_BLOCK, stop - first)
-        wanted = valid[first:]
+        count, wanted, fetched = min(_BLOCK, stop - first), valid[first:], -1
+        for i in range(count):
+            limits[i] = largest if wanted[i] else np.float32(-1)
         for step in range(len(code)):
-            _fetch_share(out, first + _BLOCK, step, len(code))
+            # Fetching the next block of `out` little by little hides the wait behind the arithmetic.
+            if int(step * quarters_a_step) > fetched:
+                fetched = int(step * quarters_a_step)
+                _fetch_quarter(out, first + _BLOCK, fetched)
             opcode, target, a = code[step, 0], code[step, 1], code[step, 2]
             if opcode == LOAD:
                 to, source = registers[target], planes[rows[a], first:]
@@ -216,7 +221,7 @@ def _run(
             elif opcode == STORE:
                 to, value = out[target, first:], registers[a]
                 for i in range(count):
-                    to[i] = value[i] if wanted[i] & (abs(value[i]) <= largest) else np.float32(np.nan)
+                    to[i] = value[i] if abs(value[i]) <= limits[i] else np.float32(np.nan)
             else:
                 b, c = code[step, 3], code[step, 4]
                 compute(opcode, range(_BLOCK), registers[target], registers[a], registers[b], registers[c])

@@ -10,7 +10,7 @@ from edge.runtime.forest.conditions import GATHERED, PACKET, ROW, TABLE, WORDS, 
 from edge.runtime.forest.plan import Plan
 from edge.runtime.forest.sums import GROUP, Sums, add_leaves, take
 from edge.runtime.forest.walk import MAX_TREES, Visits, walk
-from edge.vectors import BYTES, flat, step
+from edge.vectors import BYTES, aligned_zeros, flat, step
 
 _SOFTMAX, _SIGMOID, _SIGMOID_EACH = (LINKS.index(name) for name in ("softmax", "sigmoid", "sigmoid_each"))
 
@@ -37,32 +37,27 @@ class Scratch(NamedTuple):
         margins, columns, visits = len(plan.base), len(plan.columns), plan.most_masks + 4
         return cls(
             Conditions(
-                _zeros(np.int32, 2 * columns, 4),
-                _zeros(np.int64, 2 * columns * plan.digits * TABLE),
-                _zeros(np.int64, GATHERED, ROW),
+                aligned_zeros(np.int32, 2 * columns, 4),
+                aligned_zeros(np.int64, 2 * columns * plan.digits * TABLE),
+                aligned_zeros(np.int64, GATHERED, ROW),
             ),
-            Visits(_zeros(np.int64, visits * WORDS), *(_zeros(np.int64, visits) for _ in range(3))),
+            Visits(
+                aligned_zeros(np.int64, visits * WORDS), *(aligned_zeros(np.int64, visits) for _ in range(3))
+            ),
             Sums(
-                _zeros(np.int64, margins, PACKET),
-                _zeros(np.int64, margins),
-                _zeros(np.uint16, margins, plan.sum_bytes, PACKET),
-                _zeros(np.int64, margins, plan.sum_bytes),
-                _zeros(np.int64, MAX_TREES),
-                _zeros(np.int64, visits),
-                _zeros(np.int64, visits),
-                _zeros(np.int64, GROUP * PACKET // 8),
-                _zeros(np.uint8, GROUP * BYTES),
+                aligned_zeros(np.int64, margins, PACKET),
+                aligned_zeros(np.int64, margins),
+                aligned_zeros(np.uint16, margins, plan.sum_bytes, PACKET),
+                aligned_zeros(np.int64, margins, plan.sum_bytes),
+                aligned_zeros(np.int64, MAX_TREES),
+                aligned_zeros(np.int64, visits),
+                aligned_zeros(np.int64, visits),
+                aligned_zeros(np.int64, GROUP * PACKET // 8),
+                aligned_zeros(np.uint8, GROUP * BYTES),
             ),
-            _zeros(np.float64, max(margins, 2) + 2, PACKET),
-            _zeros(np.int64, PACKET),
+            aligned_zeros(np.float64, max(margins, 2) + 2, PACKET),
+            aligned_zeros(np.int64, PACKET),
         )
-
-
-def _zeros(dtype: type, *shape: int) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False)
