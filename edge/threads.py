@@ -14,8 +14,8 @@ COUNT = int(os.environ.get("SWATH_THREADS", 0)) or (
     len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 )
 
-# Each caller is a worker too.
-_pool = ThreadPoolExecutor(max(COUNT - 1, 1), "swath")
+# One more than a caller needs beside it, so that a worker's own call finds help once the caller only waits.
+_pool = ThreadPoolExecutor(COUNT, "swath")
 
 
 def each(work: Callable[[T], object], items: Iterable[T]) -> None:

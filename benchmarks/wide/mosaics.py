@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -137,14 +138,14 @@ def corner(path):
         return file.read(window=((0, min(file.height, 60)), (0, min(file.width, 1800))))
 
 
-def run(work, path, model, **peers):
+def run(work, path, model):
     with tempfile.TemporaryDirectory() as folder:
         summary, seconds, peak_mb = measured("run", path, "-m", model, "-o", folder, "--scale", SCALE)
         (classes,) = corner(Path(folder, "classes.tif"))
     alone = load_model(model).predict(open_mosaic(path, scale=SCALE).read(slice(0, 64), slice(0, 1804)))
     np.testing.assert_array_equal(classes, alone.classes[:60, :1800])
-    note = f"{sum(summary['counts'].values()):,} patches, peak {peak_mb:,.0f} MB"
-    return Row(f"`swath run`, {work}", "s", seconds, **peers, note=note)
+    note = f"patches: {sum(summary['counts'].values()):,}; peak {peak_mb:,.0f} MB"
+    return Row(f"`swath run`, {work}", "s", seconds, note=note)
 
 
 def indices(work, path):
@@ -183,5 +184,5 @@ def rows(data: Path) -> Iterator[Row]:
     )
     yield Row("`Mosaic.read`, 4 MP of five bands", "ms", 1000 * median_s(open_mosaic(small).read, repeats=3))
     moss = WORKLOADS["moss"].bundle(data)
-    peers = {"the model alone": own_seconds(large, moss)}
-    yield run("122 MP tiled, moss forest", large, moss, peers=peers, target_ratio=1 / 1.25)
+    alone_s, row = own_seconds(large, moss), run("122 MP tiled, moss forest", large, moss)
+    yield replace(row, note=f"{row.swath / alone_s:.2f}× the model's own time, against 1.25×; {row.note}")

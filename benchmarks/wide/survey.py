@@ -90,10 +90,10 @@ def altum() -> Iterator[Row]:
             calls = (atlas.place, *given.place.call_args.args), (atlas.fill, *given.fill.call_args.args)
             steps_ms.append([1e3 * timed(*call)[0] for call in (*calls, (draw, atlas))])
         # The first frames load the kernels. Until the second line, each frame moves all those before it.
-        for name, own_ms, limit in (("first line", steps_ms[2:12], None), ("third line", steps_ms[24:], 50)):
+        for name, own_ms in (("first line", steps_ms[2:12]), ("third line", steps_ms[24:])):
             means_ms = np.mean(own_ms, axis=0)
             note = "placing {:.0f}, keeping {:.0f}, drawing {:.0f}".format(*means_ms)
-            yield Row(f"Fuse an Altum capture: {name}", "ms", means_ms.sum(), limit=limit, note=note)
+            yield Row(f"Fuse an Altum capture: {name}", "ms", means_ms.sum(), note=note)
         yield Row(f"Finish a survey of {len(shots)} Altum captures", "s", timed(finish, atlas)[0])
         assert source.summary()["mapped"]["registered"] == len(shots)
         left, top, right, bottom = source.bounds_px

@@ -338,3 +338,12 @@ def test_a_detector_is_scored_in_the_pixels_of_a_frame_that_has_a_pose(swath, si
     outputs.write(site.folder / "out", found, shape=site.shape, targets=["tree"], record={}, ground=ground)
     given = "--truth", site.text("a.xml", voc(TARGETS)), "--iou", 0.999
     assert swath.json("evaluate", site.folder / "out", *given)["by_overlap"]["f1"] == 1
+
+
+def test_with_no_one_target_a_sheets_column_says_whose_cover_it_is(swath, site):
+    result = site.result(np.full(site.shape, 2, np.uint8))
+    summary = json.loads((result / "summary.json").read_text())
+    (result / "summary.json").write_text(json.dumps(summary | {"targets": []}))
+    sheet = site.text("quadrats.csv", "x_px,y_px,Bare (%)\n60,45,20")
+    record = swath.json("evaluate", result, "--quadrats", sheet)
+    assert (record["class"], record["rmse"]) == ("bare", 80)

@@ -1,5 +1,6 @@
 """`swath inspect`: what a file or folder is, and what it needs."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -76,6 +77,8 @@ def _lines(record: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     width = max(map(len, shown), default=0) + 2
     for key, value in list(shown.items())[:_MOST_ITEMS]:
         if isinstance(value, Mapping):
+            if key == "features":  # written out down to bands, some run to hundreds of characters
+                value = {name: textwrap.shorten(text, 80, placeholder=" …") for name, text in value.items()}
             yield indent + key
             yield from _lines(value, indent + "  ")
         elif isinstance(value, list | tuple) and isinstance(value[0], Mapping):

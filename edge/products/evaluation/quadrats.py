@@ -29,14 +29,17 @@ def against_quadrats(
     runs: Sequence[Run], quadrats: Path, reading: Reading, name: str | None, side_m: float, unit: str | None
 ) -> dict[str, Any]:
     """RMSE and R² of cover. A point is the centre of a square of `side_m`; `unit` is percent or fraction."""
+    paths = files_for([run.canvas.name for run in runs], quadrats, SHAPE_SUFFIXES)
+    sheets = list(shapes_on(paths, [run.canvas for run in runs], reading))
+    if not name and not reading.field and len(runs[0].targets) != 1:
+        headed = [each for each in runs[0].classes if csvs.heading(sheets[0].fields, *_headings(each))]
+        name = headed[0] if len(headed) == 1 else None
     target = _target(runs[0], name)
     name = runs[0].classes[target]
-    paths = files_for([run.canvas.name for run in runs], quadrats, SHAPE_SUFFIXES)
     rows, estimates, said, known_as = [], [], set(), []
-    for run, shapes in zip(runs, shapes_on(paths, [run.canvas for run in runs], reading), strict=True):
+    for run, shapes in zip(runs, sheets, strict=True):
         known_as += [(shapes.path, number) for number in shapes.numbers]
-        usual = (name, f"{name} cover", f"{name} percent", f"{name} pct", *_COVER)
-        heading = shapes.heading(reading.field, usual, f"the cover of {name}")
+        heading = shapes.heading(reading.field, (*_headings(name), *_COVER), f"the cover of {name}")
         cells = [str(cell) if naming.text(cell) else "" for cell in shapes.fields[heading]]
         said |= {*re.findall(r"%|percent|pct|fraction", heading.lower()), *("%" for c in cells if "%" in c)}
         estimates.append(csvs.numbers(cells, f"{shapes.path}, column {heading}", shapes.mark))
@@ -68,6 +71,11 @@ def against_quadrats(
             if both[i]
         ],
     }
+
+
+def _headings(name: str) -> tuple[str, ...]:
+    """What a column of this class's cover may be called."""
+    return name, f"{name} cover", f"{name} percent", f"{name} pct"
 
 
 def _target(run: Run, name: str | None) -> int:

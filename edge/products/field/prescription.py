@@ -185,6 +185,11 @@ def _cautions(treatment: Treatment, finds: Finds, record: dict[str, Any]) -> lis
             f"The map does not say how well it is placed, so its error is taken as {ASSUMED_ERROR_M:g} m. "
             "If you know better, give --buffer."
         )
+    elif treatment.buffer_m is None and record["spared_share"] < 0.5:
+        notes.append(
+            f"The buffer is {ERRORS_A_BUFFER:g} times the map's position error, so that no plant is missed. "
+            "A smaller --buffer spares more, and may miss some."
+        )
     elif treatment.buffer_m is not None and (worst_m := np.nan_to_num(errors_m).max()) > treatment.buffer_m:
         notes.append(
             f"The position error is up to {worst_m:g} m, more than the buffer: plants may be missed."

@@ -24,7 +24,7 @@ class Runner(ABC):
     #: The back end, as a message names it.
     label: str
     #: Why this device was chosen.
-    reason = "It was asked for."
+    reason = ""
 
     def run(self, inputs: Arrays) -> dict[str, np.ndarray]:
         """The graph's outputs by name, in its own order."""
