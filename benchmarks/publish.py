@@ -1,6 +1,7 @@
 """Writing rows into the performance page, between its markers, and drawing its chart."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -32,7 +33,13 @@ def cells(row: Row) -> list[str]:
     targets = [f"{row.target_ratio:g}×"] if row.target_ratio else []
     targets += [] if row.limit is None else [f"{row.limit:g} {row.unit}"]
     target = ", ".join(targets) + ("" if row.meets_target else ": **missed**")
-    return [row.work, f"{_figure(row.swath)} {row.unit}", "; ".join(peers), target, row.note]
+    return [
+        re.sub("^ +", "… ", row.work),
+        f"{_figure(row.swath)} {row.unit}",
+        "; ".join(peers),
+        target,
+        row.note,
+    ]
 
 
 def _figure(value: float) -> str:
@@ -72,7 +79,7 @@ def _draw(rows: Sequence[Row]) -> None:
                 (mark,) = axes.plot(row.target_ratio, y, "|", color="#e08a00", markersize=15, mew=2.5)
             most = max(most, ratio)
     axes.set(xscale="log", xlim=(1, 3 * most), xlabel="How many times faster Swath is, on the same cores")
-    axes.set_yticks(range(len(rows)), [row.work.partition(", ")[0] for row in rows])
+    axes.set_yticks(range(len(rows)), [textwrap.fill(row.work, 24) for row in rows])
     axes.xaxis.set(major_locator=FixedLocator([1, 2, 5, 10, 20, 50, 100]), minor_locator=NullLocator())
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.invert_yaxis()

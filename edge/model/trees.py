@@ -64,9 +64,7 @@ class Trees(parts.Segmenter):
     def predict(self, scene: Scene, wanted: np.ndarray) -> ClassMap:
         classes = np.full(scene.shape, NO_DATA, np.uint8)
         confidence = np.full(scene.shape, np.nan, np.float32)
-        self._engine.run(
-            scene, wanted, Outputs(classes=classes.ravel(), confidence=confidence.ravel())
-        )
+        self._engine.run(scene, wanted, Outputs(classes=classes.ravel(), confidence=confidence.ravel()))
         return ClassMap(self.classes, classes, confidence)
 
     def describe(self) -> dict[str, Any]:
