@@ -4,8 +4,10 @@ They are LLVM's own vector types, so one source compiles for any processor. Only
 Nothing here checks an index.
 """
 
+import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -26,11 +28,14 @@ step = numba.njit(**_STEP)
 inline_step = numba.njit(**_STEP, forceinline=True)
 
 
-def aligned_zeros(dtype: type, *shape: int) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
+def _aligned(make: Callable, dtype: type, *shape: int) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = make(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+aligned_empty, aligned_zeros = partial(_aligned, np.empty), partial(_aligned, np.zeros)
 
 
 class Vector(types.Type):

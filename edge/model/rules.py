@@ -76,7 +76,6 @@ class Rules(parts.Segmenter):
             held = np.ones(classes.shape, bool)
             for feature, test, limit in conditions:
                 held &= TESTS[test](values[feature], np.float32(limit))
-            classes += (
-                np.uint8(label) - classes
-            ) * held  # several times faster than assigning through a mask
+            # Several times faster than assigning through a mask.
+            classes += (np.uint8(label) - classes) * held
         return classes

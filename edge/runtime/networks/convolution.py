@@ -11,6 +11,7 @@ from edge import threads as cores
 from edge.runtime.networks import kernels
 from edge.runtime.networks.floats import LANES
 from edge.runtime.networks.kernels import POINTS, ROWS, TILE_PX, Finish
+from edge.vectors import aligned_empty
 
 #: The most inputs of one product. It bounds the scratch memory.
 _MOST_INPUTS = 8192
@@ -57,7 +58,7 @@ class Convolution:
         shape = (samples, rows + self._growth_px[0], columns + self._growth_px[1], len(self._bias))
         if (image.dtype, channels) != (np.float32, self._weights.shape[1]) or min(shape) < 1:
             raise ValueError(f"weights of shape {self._weights.shape} do not fit an input of {image.shape}")
-        out, finish = _aligned(*shape), Finish(self._bias, _NO_RESIDUAL, self._slope)
+        out, finish = aligned_empty(np.float32, *shape), Finish(self._bias, _NO_RESIDUAL, self._slope)
         if residual is not None:
             residual = _widened(np.broadcast_to(residual, (*shape[:3], self._outputs)), 3)
             finish = _adding(finish, residual)
@@ -102,7 +103,7 @@ class Convolution:
     def _by_tap(self) -> np.ndarray:
         """(group, tap and input, lane)."""
         weights = _grouped(self._weights).transpose(0, 3, 4, 2, 1)
-        laid_out = _aligned(*weights.shape)
+        laid_out = aligned_empty(np.float32, *weights.shape)
         laid_out[:] = weights
         return laid_out.reshape(len(weights), -1, LANES)
 
@@ -117,7 +118,7 @@ class Convolution:
         for i, (row, column) in enumerate(corners):
             taps[:, :, :, i] = unused[row : row + 3, column : column + 3]
             unused[row : row + 3, column : column + 3] = 0
-        weights = _aligned(POINTS, unused.shape[2], len(corners) * unused.shape[3], LANES)
+        weights = aligned_empty(np.float32, POINTS, unused.shape[2], len(corners) * unused.shape[3], LANES)
         np.matmul(kernels.kernel_transform(), taps.reshape(9, -1), out=weights.reshape(POINTS, -1))
         return np.array([self._taps[corner] for corner in corners]), weights
 
@@ -155,10 +156,3 @@ def _share(work: Callable[..., None], total: int, most: int, threads: int) -> No
         work(0, total, batch)
     else:
         cores.each_span(lambda *span: work(*span, batch), total, batch * math.ceil(count / _SPANS))
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    """An empty array that starts on a cache line, so that no vector straddles two."""
-    memory = np.empty(math.prod(shape) + LANES, np.float32)
-    start = -memory.ctypes.data // memory.itemsize % LANES
-    return memory[start : start - LANES].reshape(shape)
